@@ -10,4 +10,6 @@ plugins:
     out: api
     opt:
       - paths=source_relative
-      - features=marshal+unmarshal+size
+      - features=marshal+unmarshal+unmarshal_unsafe+size+pool
+      - pool=github.com/timerd/timerd/api/timerd/v1.BatchRequest
+      - pool=github.com/timerd/timerd/api/timerd/v1.AckRequest
