@@ -1,0 +1,58 @@
+package shard
+
+import (
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func systemClock() Clock { return &timerfdClock{portableClock{epoch: time.Now()}} }
+
+// timerfdClock makes runtime timers punctual. A busy program runs them on time,
+// but an idle one sleeps in epoll, for whole milliseconds. So each alarm has a
+// timerfd in the runtime's epoll set, which ends that sleep at the deadline.
+//
+// Nothing reads the timerfd. A reader would be as punctual in an idle program,
+// but a busy one may not poll for 10 ms.
+type timerfdClock struct{ portableClock }
+
+func (c *timerfdClock) NewAlarm(ring func()) Alarm {
+	a := &timerfdAlarm{portable: portableAlarm{clock: &c.portableClock, timer: stoppedTimer(ring)}}
+	// With no descriptor to be had, the alarm is as if released.
+	if fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC); err == nil {
+		// NewFile adds a non-blocking descriptor to the epoll set.
+		a.fd, a.file = fd, os.NewFile(uintptr(fd), "timerfd")
+	}
+	return a
+}
+
+type timerfdAlarm struct {
+	portable portableAlarm
+
+	mu   sync.Mutex // keeps Set from using a descriptor that Release has closed
+	fd   int
+	file *os.File // nil once released
+}
+
+func (a *timerfdAlarm) Set(when int64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	// The runtime timer goes first: if the timerfd expired before it, the
+	// poller would go back to sleep. A wait of 0 disarms the timerfd.
+	wait := a.portable.set(when)
+	if a.file != nil {
+		spec := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(wait))}
+		_ = unix.TimerfdSettime(a.fd, 0, &spec, nil) // the runtime timer rings regardless
+	}
+}
+
+func (a *timerfdAlarm) Release() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.file != nil {
+		_ = a.file.Close() // nothing was written
+		a.file = nil
+	}
+}

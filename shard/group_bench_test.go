@@ -1,0 +1,106 @@
+package shard_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"testing"
+	"time"
+
+	"go.uber.org/atomic"
+
+	"github.com/timerd/timerd/shard"
+)
+
+// record makes a Slot fill a cache line, as a real one would.
+type record [48]byte
+
+// manualClock shows whatever time it is told to, and leaves the waiting to the
+// portable clock, so that millions of timers can come due at one instant.
+type manualClock struct {
+	now    atomic.Int64
+	alarms []shard.Alarm
+}
+
+func (c *manualClock) Now() int64 { return c.now.Load() }
+
+func (c *manualClock) NewAlarm(ring func()) shard.Alarm {
+	c.alarms = append(c.alarms, shard.PortableClock().NewAlarm(ring))
+	return c.alarms[len(c.alarms)-1]
+}
+
+func (c *manualClock) jump(to int64) {
+	c.now.Store(to)
+	for _, a := range c.alarms {
+		a.Set(0)
+	}
+}
+
+// BenchmarkGroup takes a slab of Slots through their life, and reports the time
+// per Slot of each stage.
+func BenchmarkGroup(b *testing.B) {
+	const hour = int64(time.Hour)
+	orders := []struct {
+		name string
+		when func(i int) int64
+	}{
+		{"equal", func(int) int64 { return 2 * hour }},
+		{"rising", func(i int) int64 { return 2*hour + int64(i) }},
+		{"random", func(int) int64 { return 2*hour + rand.N(hour) }},
+	}
+	for _, n := range []int{million, 10 * million} {
+		for _, order := range orders {
+			b.Run(fmt.Sprintf("%dM/%s", n/million, order.name), func(b *testing.B) {
+				spent := map[string]time.Duration{}
+				for b.Loop() {
+					groupLife(n, order.when, func(stage string, f func()) {
+						began := time.Now()
+						f()
+						spent[stage] += time.Since(began)
+					})
+				}
+				b.ReportMetric(0, "ns/op")
+				for stage, d := range spent {
+					b.ReportMetric(float64(d)/float64(n*b.N), stage+"-ns")
+				}
+			})
+		}
+	}
+}
+
+func groupLife(n int, when func(int) int64, measure func(stage string, f func())) {
+	clock := new(manualClock)
+	set := shard.New(shard.WithClock(clock))
+	defer set.Close()
+	left, done := atomic.NewInt64(int64(n)), make(chan struct{})
+	group := shard.NewGroup(set, func(due []*shard.Slot[record]) {
+		if left.Sub(int64(len(due))) == 0 {
+			close(done)
+		}
+	})
+	slots := make([]shard.Slot[record], n)
+	for i := range slots {
+		slots[i].Value[0] = 1 // page faults are not the Group's
+	}
+	runtime.GC()
+	startAll := func(shift time.Duration) func() {
+		return func() {
+			for i := range slots {
+				group.Start(&slots[i], when(i)+int64(shift))
+			}
+		}
+	}
+	measure("start", startAll(0))
+	measure("fire", func() {
+		clock.jump(int64(3 * time.Hour))
+		<-done
+	})
+	startAll(4 * time.Hour)()
+	measure("later", startAll(5*time.Hour))
+	measure("earlier", startAll(3*time.Hour))
+	measure("stop", func() {
+		for i := range slots {
+			group.Stop(&slots[i])
+		}
+	})
+}

@@ -1,0 +1,90 @@
+package shard
+
+import (
+	"sync"
+	"time"
+
+	"github.com/timerd/timerd/zombie"
+)
+
+// A timer's kind says what it is embedded in, and so how to fire it.
+const (
+	kindTimer      = iota // a Timer
+	kindContext           // a Timer that outlives Close
+	kindFirstGroup        // a Slot; each Group has a kind of its own
+)
+
+// shard is one heap, with the worker that fires its timers and the sweeper that
+// reclaims its zombies. Each is a goroutine that lasts from the ring of an
+// alarm until its work is done.
+type shard struct {
+	set        *Set
+	index      uint8
+	fireAlarm  Alarm
+	sweepAlarm Alarm
+	watchdog   *time.Timer // rings when a batch overruns its slice
+	_          [64]byte    // Stop and Reset read the fields above without mu
+
+	mu        sync.Mutex // guards what follows, but for heap.Stop and heap.Postpone
+	closed    bool
+	wakeAt    int64  // what fireAlarm is set to, while there is no worker
+	hastened  int    // times that Start has moved fireAlarm since it rang
+	working   bool   // a worker is on duty, and will set fireAlarm when it ends
+	batch     *batch // that worker's, or the next one's
+	overruns  int    // batches in a row that have overrun
+	sweepAt   int64  // when to sweep however few the zombies; Never if there are none
+	sweepTime time.Duration
+	heap      zombie.Heap
+}
+
+func newShard(s *Set, index uint8) *shard {
+	sh := &shard{set: s, index: index, wakeAt: Never, sweepAt: Never, batch: new(batch)}
+	sh.fireAlarm = s.clock.NewAlarm(sh.wake)
+	sh.sweepAlarm = s.clock.NewAlarm(sh.sweep)
+	sh.watchdog = stoppedTimer(sh.relieve)
+	sh.heap.Alert = sh.sweepSoon
+	sh.heap.Watch(true)
+	return sh
+}
+
+// startAndUnlock gives t a new entry, and reports whether it was armed.
+func (sh *shard) startAndUnlock(t *zombie.State, when int64) (wasArmed bool) {
+	if !sh.closed || t.Kind == kindContext {
+		wasArmed = sh.heap.Start(t, when)
+		if when < sh.wakeAt && !sh.working {
+			sh.hasten(max(when, 0))
+		}
+	}
+	sh.mu.Unlock()
+	return wasArmed
+}
+
+// hasten makes the worker wake by when.
+func (sh *shard) hasten(when int64) {
+	// Ever earlier deadlines would cost a system call each. Waking halfway
+	// there costs one idle ring for all of them.
+	if sh.hastened++; sh.hastened > 16 {
+		when -= max(when-sh.set.Now(), 0) / 2
+	}
+	sh.wakeAt = when
+	sh.fireAlarm.Set(when)
+}
+
+// maybeAim sets the alarm for the head of the heap, unless a worker will.
+func (sh *shard) maybeAim() {
+	if next := sh.heap.Next(); !sh.working && next != sh.wakeAt {
+		sh.wakeAt = next
+		sh.fireAlarm.Set(next)
+	}
+}
+
+func (sh *shard) close() {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	sh.closed = true
+	sh.heap.Clear(kindContext)
+	sh.maybeAim()
+	sh.planSweep()
+	sh.fireAlarm.Release()
+	sh.sweepAlarm.Release()
+}

@@ -1,0 +1,80 @@
+package shard
+
+import (
+	"time"
+
+	"go.uber.org/atomic"
+
+	"github.com/timerd/timerd/zombie"
+)
+
+// Timer calls a function once its delay has passed. Get one from
+// [Set.AfterFunc], or embed one in a struct and call [Timer.Init]. Stop and
+// Reset are safe for concurrent use, and allocate nothing.
+//
+// The Set may point to a Timer for some seconds after Stop, so a Timer that has
+// been started must never be copied or overwritten. It may be Reset at once.
+type Timer struct {
+	state zombie.State // first, so that a heap entry points to the Timer too
+	f     func()
+
+	// home is chosen at the first start and kept. If it could change, a Stop
+	// that raced a Reset might count its zombie on the wrong shard.
+	home atomic.Pointer[shard]
+}
+
+// AfterFunc calls f once d has passed. f may block, and a panic in it ends the
+// program, as with [time.AfterFunc].
+func (s *Set) AfterFunc(d time.Duration, f func()) *Timer {
+	t := &Timer{f: f}
+	s.startNew(t, after(s.Now(), d))
+	return t
+}
+
+// startNew starts a Timer that no other goroutine can reach yet.
+func (s *Set) startNew(t *Timer, when int64) {
+	sh := s.lockLocal()
+	t.home.Store(sh)
+	sh.startAndUnlock(&t.state, when)
+}
+
+// Init prepares a zero Timer to call f, and leaves it stopped: Reset starts it.
+// It panics if t has been prepared before.
+func (t *Timer) Init(s *Set, f func()) {
+	if !t.home.CompareAndSwap(nil, &s.unplaced) {
+		panic("shard: Init called twice on one Timer; use Reset to start it again")
+	}
+	t.f = f
+}
+
+// Stop keeps t from firing. It reports false if t had fired or been stopped
+// already, and does not wait for a callback to return.
+func (t *Timer) Stop() bool {
+	return t.state.Armed() && t.home.Load().heap.Stop(&t.state)
+}
+
+// Reset makes t fire once d has passed. It reports true if that moved a pending
+// firing, and false if t had fired or been stopped, and so will fire anew.
+func (t *Timer) Reset(d time.Duration) bool {
+	sh := t.home.Load()
+	if sh == nil {
+		panic("shard: Reset called on a Timer before Init")
+	}
+	return t.resetAt(sh, after(sh.set.Now(), d))
+}
+
+func (t *Timer) resetAt(sh *shard, when int64) (wasArmed bool) {
+	if s := sh.set; sh == &s.unplaced {
+		local := s.lockLocal()
+		if t.home.CompareAndSwap(sh, local) {
+			return local.startAndUnlock(&t.state, when)
+		}
+		local.mu.Unlock()
+		sh = t.home.Load()
+	}
+	if wasArmed, ok := sh.heap.Postpone(&t.state, when); ok {
+		return wasArmed
+	}
+	sh.mu.Lock()
+	return sh.startAndUnlock(&t.state, when)
+}
