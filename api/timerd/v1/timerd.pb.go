@@ -1479,6 +1479,7 @@ type BatchRequest struct {
 	Snoozes     []*SnoozeRequest       `protobuf:"bytes,6,rep,name=snoozes,proto3" json:"snoozes,omitempty"`
 	Extends     []*ExtendRequest       `protobuf:"bytes,7,rep,name=extends,proto3" json:"extends,omitempty"`
 	// Each re-creates a listed timer with its state, and is answered as Schedule with KEEP is.
+	// It gets a new generation, and one that was IN_FLIGHT is READY.
 	Restores      []*Timer `protobuf:"bytes,8,rep,name=restores,proto3" json:"restores,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1764,7 +1765,8 @@ type Timer struct {
 	Id         string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	Generation uint64                 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
 	State      State                  `protobuf:"varint,4,opt,name=state,proto3,enum=timerd.v1.State" json:"state,omitempty"`
-	DeadlineMs int64                  `protobuf:"varint,5,opt,name=deadline_ms,json=deadlineMs,proto3" json:"deadline_ms,omitempty"`
+	// While it is PENDING for a retry or a grace, the end of that wait.
+	DeadlineMs int64 `protobuf:"varint,5,opt,name=deadline_ms,json=deadlineMs,proto3" json:"deadline_ms,omitempty"`
 	// The deadline follows the wall clock rather than elapsed time.
 	WallClock      bool     `protobuf:"varint,6,opt,name=wall_clock,json=wallClock,proto3" json:"wall_clock,omitempty"`
 	Payload        []byte   `protobuf:"bytes,7,opt,name=payload,proto3" json:"payload,omitempty"`
@@ -2401,11 +2403,15 @@ func (*StatsRequest) Descriptor() ([]byte, []int) {
 }
 
 type StatsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Queues        []*QueueStats          `protobuf:"bytes,1,rep,name=queues,proto3" json:"queues,omitempty"`
-	Shards        []*ShardStats          `protobuf:"bytes,2,rep,name=shards,proto3" json:"shards,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Queues []*QueueStats          `protobuf:"bytes,1,rep,name=queues,proto3" json:"queues,omitempty"`
+	Shards []*ShardStats          `protobuf:"bytes,2,rep,name=shards,proto3" json:"shards,omitempty"`
+	// Empty unless this is a cluster.
+	Nodes []*NodeStats `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// No node answered for these, so queues leaves their timers out.
+	MissingPartitions []uint32 `protobuf:"varint,4,rep,packed,name=missing_partitions,json=missingPartitions,proto3" json:"missing_partitions,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *StatsResponse) Reset() {
@@ -2452,6 +2458,106 @@ func (x *StatsResponse) GetShards() []*ShardStats {
 	return nil
 }
 
+func (x *StatsResponse) GetNodes() []*NodeStats {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *StatsResponse) GetMissingPartitions() []uint32 {
+	if x != nil {
+		return x.MissingPartitions
+	}
+	return nil
+}
+
+type NodeStats struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Address    string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	Partitions []uint32               `protobuf:"varint,2,rep,packed,name=partitions,proto3" json:"partitions,omitempty"`
+	// Partitions since the node started: taken up, handed over, and lost with a lease or a commit.
+	Acquired uint64 `protobuf:"varint,3,opt,name=acquired,proto3" json:"acquired,omitempty"`
+	Released uint64 `protobuf:"varint,4,opt,name=released,proto3" json:"released,omitempty"`
+	Lost     uint64 `protobuf:"varint,5,opt,name=lost,proto3" json:"lost,omitempty"`
+	// Why the node did not answer.
+	Error         string `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeStats) Reset() {
+	*x = NodeStats{}
+	mi := &file_timerd_v1_timerd_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeStats) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeStats) ProtoMessage() {}
+
+func (x *NodeStats) ProtoReflect() protoreflect.Message {
+	mi := &file_timerd_v1_timerd_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeStats.ProtoReflect.Descriptor instead.
+func (*NodeStats) Descriptor() ([]byte, []int) {
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *NodeStats) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *NodeStats) GetPartitions() []uint32 {
+	if x != nil {
+		return x.Partitions
+	}
+	return nil
+}
+
+func (x *NodeStats) GetAcquired() uint64 {
+	if x != nil {
+		return x.Acquired
+	}
+	return 0
+}
+
+func (x *NodeStats) GetReleased() uint64 {
+	if x != nil {
+		return x.Released
+	}
+	return 0
+}
+
+func (x *NodeStats) GetLost() uint64 {
+	if x != nil {
+		return x.Lost
+	}
+	return 0
+}
+
+func (x *NodeStats) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
 type QueueStats struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Queue         string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
@@ -2468,7 +2574,7 @@ type QueueStats struct {
 
 func (x *QueueStats) Reset() {
 	*x = QueueStats{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[34]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2480,7 +2586,7 @@ func (x *QueueStats) String() string {
 func (*QueueStats) ProtoMessage() {}
 
 func (x *QueueStats) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[34]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2493,7 +2599,7 @@ func (x *QueueStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueStats.ProtoReflect.Descriptor instead.
 func (*QueueStats) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{34}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *QueueStats) GetQueue() string {
@@ -2563,7 +2669,7 @@ type ShardStats struct {
 
 func (x *ShardStats) Reset() {
 	*x = ShardStats{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[35]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2575,7 +2681,7 @@ func (x *ShardStats) String() string {
 func (*ShardStats) ProtoMessage() {}
 
 func (x *ShardStats) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[35]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2588,7 +2694,7 @@ func (x *ShardStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardStats.ProtoReflect.Descriptor instead.
 func (*ShardStats) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{35}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ShardStats) GetShard() uint32 {
@@ -2789,10 +2895,21 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x16\n" +
 	"\x06paused\x18\x02 \x01(\bR\x06paused\"\x0f\n" +
 	"\rPauseResponse\"\x0e\n" +
-	"\fStatsRequest\"m\n" +
+	"\fStatsRequest\"\xc8\x01\n" +
 	"\rStatsResponse\x12-\n" +
 	"\x06queues\x18\x01 \x03(\v2\x15.timerd.v1.QueueStatsR\x06queues\x12-\n" +
-	"\x06shards\x18\x02 \x03(\v2\x15.timerd.v1.ShardStatsR\x06shards\"\xdf\x01\n" +
+	"\x06shards\x18\x02 \x03(\v2\x15.timerd.v1.ShardStatsR\x06shards\x12*\n" +
+	"\x05nodes\x18\x03 \x03(\v2\x14.timerd.v1.NodeStatsR\x05nodes\x12-\n" +
+	"\x12missing_partitions\x18\x04 \x03(\rR\x11missingPartitions\"\xa7\x01\n" +
+	"\tNodeStats\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x1e\n" +
+	"\n" +
+	"partitions\x18\x02 \x03(\rR\n" +
+	"partitions\x12\x1a\n" +
+	"\bacquired\x18\x03 \x01(\x04R\bacquired\x12\x1a\n" +
+	"\breleased\x18\x04 \x01(\x04R\breleased\x12\x12\n" +
+	"\x04lost\x18\x05 \x01(\x04R\x04lost\x12\x14\n" +
+	"\x05error\x18\x06 \x01(\tR\x05error\"\xdf\x01\n" +
 	"\n" +
 	"QueueStats\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x18\n" +
@@ -2862,7 +2979,7 @@ func file_timerd_v1_timerd_proto_rawDescGZIP() []byte {
 }
 
 var file_timerd_v1_timerd_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_timerd_v1_timerd_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_timerd_v1_timerd_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_timerd_v1_timerd_proto_goTypes = []any{
 	(Priority)(0),              // 0: timerd.v1.Priority
 	(State)(0),                 // 1: timerd.v1.State
@@ -2902,8 +3019,9 @@ var file_timerd_v1_timerd_proto_goTypes = []any{
 	(*PauseResponse)(nil),      // 35: timerd.v1.PauseResponse
 	(*StatsRequest)(nil),       // 36: timerd.v1.StatsRequest
 	(*StatsResponse)(nil),      // 37: timerd.v1.StatsResponse
-	(*QueueStats)(nil),         // 38: timerd.v1.QueueStats
-	(*ShardStats)(nil),         // 39: timerd.v1.ShardStats
+	(*NodeStats)(nil),          // 38: timerd.v1.NodeStats
+	(*QueueStats)(nil),         // 39: timerd.v1.QueueStats
+	(*ShardStats)(nil),         // 40: timerd.v1.ShardStats
 }
 var file_timerd_v1_timerd_proto_depIdxs = []int32{
 	3,  // 0: timerd.v1.ScheduleRequest.if_exists:type_name -> timerd.v1.IfExists
@@ -2943,41 +3061,42 @@ var file_timerd_v1_timerd_proto_depIdxs = []int32{
 	29, // 34: timerd.v1.ListRequest.filter:type_name -> timerd.v1.Filter
 	26, // 35: timerd.v1.ListResponse.timers:type_name -> timerd.v1.Timer
 	29, // 36: timerd.v1.PurgeRequest.filter:type_name -> timerd.v1.Filter
-	38, // 37: timerd.v1.StatsResponse.queues:type_name -> timerd.v1.QueueStats
-	39, // 38: timerd.v1.StatsResponse.shards:type_name -> timerd.v1.ShardStats
-	4,  // 39: timerd.v1.TimerService.Schedule:input_type -> timerd.v1.ScheduleRequest
-	7,  // 40: timerd.v1.TimerService.Reschedule:input_type -> timerd.v1.RescheduleRequest
-	9,  // 41: timerd.v1.TimerService.Stop:input_type -> timerd.v1.StopRequest
-	11, // 42: timerd.v1.TimerService.Watch:input_type -> timerd.v1.WatchRequest
-	15, // 43: timerd.v1.TimerService.Ack:input_type -> timerd.v1.AckRequest
-	17, // 44: timerd.v1.TimerService.Nack:input_type -> timerd.v1.NackRequest
-	19, // 45: timerd.v1.TimerService.Snooze:input_type -> timerd.v1.SnoozeRequest
-	21, // 46: timerd.v1.TimerService.Extend:input_type -> timerd.v1.ExtendRequest
-	23, // 47: timerd.v1.TimerService.Batch:input_type -> timerd.v1.BatchRequest
-	27, // 48: timerd.v1.TimerService.Get:input_type -> timerd.v1.GetRequest
-	30, // 49: timerd.v1.TimerService.List:input_type -> timerd.v1.ListRequest
-	32, // 50: timerd.v1.TimerService.Purge:input_type -> timerd.v1.PurgeRequest
-	34, // 51: timerd.v1.TimerService.Pause:input_type -> timerd.v1.PauseRequest
-	36, // 52: timerd.v1.TimerService.Stats:input_type -> timerd.v1.StatsRequest
-	6,  // 53: timerd.v1.TimerService.Schedule:output_type -> timerd.v1.ScheduleResponse
-	8,  // 54: timerd.v1.TimerService.Reschedule:output_type -> timerd.v1.RescheduleResponse
-	10, // 55: timerd.v1.TimerService.Stop:output_type -> timerd.v1.StopResponse
-	12, // 56: timerd.v1.TimerService.Watch:output_type -> timerd.v1.WatchResponse
-	16, // 57: timerd.v1.TimerService.Ack:output_type -> timerd.v1.AckResponse
-	18, // 58: timerd.v1.TimerService.Nack:output_type -> timerd.v1.NackResponse
-	20, // 59: timerd.v1.TimerService.Snooze:output_type -> timerd.v1.SnoozeResponse
-	22, // 60: timerd.v1.TimerService.Extend:output_type -> timerd.v1.ExtendResponse
-	24, // 61: timerd.v1.TimerService.Batch:output_type -> timerd.v1.BatchResponse
-	28, // 62: timerd.v1.TimerService.Get:output_type -> timerd.v1.GetResponse
-	31, // 63: timerd.v1.TimerService.List:output_type -> timerd.v1.ListResponse
-	33, // 64: timerd.v1.TimerService.Purge:output_type -> timerd.v1.PurgeResponse
-	35, // 65: timerd.v1.TimerService.Pause:output_type -> timerd.v1.PauseResponse
-	37, // 66: timerd.v1.TimerService.Stats:output_type -> timerd.v1.StatsResponse
-	53, // [53:67] is the sub-list for method output_type
-	39, // [39:53] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	39, // 37: timerd.v1.StatsResponse.queues:type_name -> timerd.v1.QueueStats
+	40, // 38: timerd.v1.StatsResponse.shards:type_name -> timerd.v1.ShardStats
+	38, // 39: timerd.v1.StatsResponse.nodes:type_name -> timerd.v1.NodeStats
+	4,  // 40: timerd.v1.TimerService.Schedule:input_type -> timerd.v1.ScheduleRequest
+	7,  // 41: timerd.v1.TimerService.Reschedule:input_type -> timerd.v1.RescheduleRequest
+	9,  // 42: timerd.v1.TimerService.Stop:input_type -> timerd.v1.StopRequest
+	11, // 43: timerd.v1.TimerService.Watch:input_type -> timerd.v1.WatchRequest
+	15, // 44: timerd.v1.TimerService.Ack:input_type -> timerd.v1.AckRequest
+	17, // 45: timerd.v1.TimerService.Nack:input_type -> timerd.v1.NackRequest
+	19, // 46: timerd.v1.TimerService.Snooze:input_type -> timerd.v1.SnoozeRequest
+	21, // 47: timerd.v1.TimerService.Extend:input_type -> timerd.v1.ExtendRequest
+	23, // 48: timerd.v1.TimerService.Batch:input_type -> timerd.v1.BatchRequest
+	27, // 49: timerd.v1.TimerService.Get:input_type -> timerd.v1.GetRequest
+	30, // 50: timerd.v1.TimerService.List:input_type -> timerd.v1.ListRequest
+	32, // 51: timerd.v1.TimerService.Purge:input_type -> timerd.v1.PurgeRequest
+	34, // 52: timerd.v1.TimerService.Pause:input_type -> timerd.v1.PauseRequest
+	36, // 53: timerd.v1.TimerService.Stats:input_type -> timerd.v1.StatsRequest
+	6,  // 54: timerd.v1.TimerService.Schedule:output_type -> timerd.v1.ScheduleResponse
+	8,  // 55: timerd.v1.TimerService.Reschedule:output_type -> timerd.v1.RescheduleResponse
+	10, // 56: timerd.v1.TimerService.Stop:output_type -> timerd.v1.StopResponse
+	12, // 57: timerd.v1.TimerService.Watch:output_type -> timerd.v1.WatchResponse
+	16, // 58: timerd.v1.TimerService.Ack:output_type -> timerd.v1.AckResponse
+	18, // 59: timerd.v1.TimerService.Nack:output_type -> timerd.v1.NackResponse
+	20, // 60: timerd.v1.TimerService.Snooze:output_type -> timerd.v1.SnoozeResponse
+	22, // 61: timerd.v1.TimerService.Extend:output_type -> timerd.v1.ExtendResponse
+	24, // 62: timerd.v1.TimerService.Batch:output_type -> timerd.v1.BatchResponse
+	28, // 63: timerd.v1.TimerService.Get:output_type -> timerd.v1.GetResponse
+	31, // 64: timerd.v1.TimerService.List:output_type -> timerd.v1.ListResponse
+	33, // 65: timerd.v1.TimerService.Purge:output_type -> timerd.v1.PurgeResponse
+	35, // 66: timerd.v1.TimerService.Pause:output_type -> timerd.v1.PauseResponse
+	37, // 67: timerd.v1.TimerService.Stats:output_type -> timerd.v1.StatsResponse
+	54, // [54:68] is the sub-list for method output_type
+	40, // [40:54] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_timerd_v1_timerd_proto_init() }
@@ -2994,7 +3113,7 @@ func file_timerd_v1_timerd_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_timerd_v1_timerd_proto_rawDesc), len(file_timerd_v1_timerd_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   36,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

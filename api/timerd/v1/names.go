@@ -1,0 +1,19 @@
+package timerdv1
+
+// Name returns the queue and id of the timer that the request is about.
+func (x *ScheduleRequest) Name() (queue, id string) { return x.GetQueue(), x.GetId() }
+
+// Name returns the queue and id of the timer that the request is about.
+func (x *RescheduleRequest) Name() (queue, id string) { return x.GetQueue(), x.GetId() }
+
+// Name returns the queue and id of the timer that the request is about.
+func (x *StopRequest) Name() (queue, id string) { return x.GetQueue(), x.GetId() }
+
+// Name returns the queue and id of the timer that the request is about.
+func (x *NackRequest) Name() (queue, id string) { return x.GetQueue(), x.GetReceipt().GetId() }
+
+// Name returns the queue and id of the timer that the request is about.
+func (x *SnoozeRequest) Name() (queue, id string) { return x.GetQueue(), x.GetReceipt().GetId() }
+
+// Name returns the timer's queue and id.
+func (x *Timer) Name() (queue, id string) { return x.GetQueue(), x.GetId() }

@@ -1,0 +1,30 @@
+package queue
+
+import (
+	"fmt"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
+)
+
+// An Error is a refusal that a client is told of.
+type Error struct {
+	Reason  string // one of the API's Reason constants
+	Message string
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Errorf makes an Error.
+func Errorf(reason, format string, args ...any) *Error {
+	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+func invalid(format string, args ...any) *Error {
+	return Errorf(pb.ReasonInvalidArgument, format, args...)
+}
+
+// ErrNotServing refuses a call for a partition that this node does not have loaded.
+var ErrNotServing = &Error{pb.ReasonNotServing, "timerd is starting, stopping or moving timers between nodes; nothing was changed, so try again"}
+
+// ErrOutcomeUnknown reports a call that was applied in memory and perhaps not committed.
+var ErrOutcomeUnknown = &Error{pb.ReasonOutcomeUnknown, "the journal did not confirm the call, which may or may not have been applied; see the server's log"}

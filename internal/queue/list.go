@@ -1,0 +1,229 @@
+package queue
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/base64"
+	"encoding/binary"
+	"runtime"
+	"slices"
+	"strings"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/index"
+)
+
+const (
+	defaultPageSize = 100
+	// With the largest payload after it, a page still fits a stock client's message.
+	maxPageBytes = 768 << 10
+	// A page gives up after this many timers, however few of them matched.
+	maxPageScan = 1 << 16
+)
+
+// Get returns one timer.
+func (n *Node) Get(req *pb.GetRequest) (*pb.Timer, Commit, *Error) {
+	if err := cmp.Or(n.limits.checkQueue(req.Queue), n.limits.checkID(req.Id)); err != nil {
+		return nil, nil, err
+	}
+	tx := n.begin()
+	tx.lock(req.Queue)
+	k, err := tx.keyOf(req.Id)
+	if err != nil {
+		return nil, tx.end(), err
+	}
+	if k.find(); k.t == nil {
+		return nil, tx.end(), Errorf(pb.ReasonNotFound, "there is no timer %.64q in queue %.64q", req.Id, req.Queue)
+	}
+	described := tx.describe(&k)
+	return described, tx.end(), nil
+}
+
+func (tx *txn) describe(k *key) *pb.Timer {
+	f, d := &k.t.Value, k.detailsOf(k.t)
+	t := &pb.Timer{
+		Queue:          tx.q.name,
+		Id:             strings.Clone(k.id),
+		Generation:     f.generation,
+		State:          f.state(),
+		DeadlineMs:     tx.listedDeadline(k),
+		WallClock:      f.has(flagWall),
+		Payload:        bytes.Clone(k.payloadOf(k.t)),
+		FailedAttempts: uint32(d.failed),
+		LastError:      d.lastError,
+		LastFailedMs:   d.lastFailedMs,
+	}
+	if d.options != (options{}) || f.has(flagPriority) {
+		t.Options = &pb.Options{
+			Priority: pb.Priority(f.flags & flagPriority), EveryMs: d.everyMs, Cron: d.cron, TimeZone: d.zone,
+			MaxAttempts: uint32(d.maxAttempts), MaxDelayMs: d.maxDelayMs, GraceMs: d.graceMs,
+		}
+	}
+	return t
+}
+
+// listedDeadline is, for a timer that awaits a retry or is in its grace, the end of that wait.
+func (tx *txn) listedDeadline(k *key) int64 {
+	if k.t.Value.state() == pending {
+		return tx.wallMs(tx.dueAt(k.table, k.t))
+	}
+	return tx.wallMs(tx.deadlineOf(k.table, k.t))
+}
+
+func (n *Node) checkFilter(queue string, f *pb.Filter) *Error {
+	if state := f.GetState(); state < 0 || state > dead {
+		return invalid("filter.state %d is not one of the four states", state)
+	}
+	if ms := f.GetDueBeforeMs(); ms != 0 && ms < earliestMs {
+		return invalid("filter.due_before_ms is %d, which is before 2001; give milliseconds since the Unix epoch, not seconds", ms)
+	}
+	return n.limits.checkQueue(queue)
+}
+
+func (tx *txn) matches(k *key, f *pb.Filter) bool {
+	return f == nil || strings.HasPrefix(k.id, f.IdPrefix) &&
+		(f.State == absent || f.State == k.t.Value.state()) &&
+		(f.DueBeforeMs == 0 || tx.listedDeadline(k) < f.DueBeforeMs)
+}
+
+// A cursor is where a listing goes on from. Timers are listed by partition, hash
+// and id, none of which changes with growth, a restart or a new owner.
+type cursor struct {
+	partition int
+	hash      uint64
+	id        string
+}
+
+func (c cursor) token() string {
+	b := binary.BigEndian.AppendUint32([]byte{byte(c.partition)}, uint32(c.hash))
+	return base64.RawURLEncoding.EncodeToString(appendField(b, c.id))
+}
+
+func (n *Node) parseToken(token string) (cursor, *Error) {
+	if token == "" {
+		return cursor{}, nil
+	}
+	b, err := base64.RawURLEncoding.DecodeString(token)
+	r := reader{rest: b}
+	c := cursor{int(r.fixed(1)[0]), uint64(binary.BigEndian.Uint32(r.fixed(4))), string(r.field())}
+	if err != nil || r.short || len(r.rest) > 0 || c.partition >= len(n.partitions) {
+		return cursor{}, invalid("page_token %.40q did not come from List", token)
+	}
+	return c, nil
+}
+
+// PageStart returns the partition in which a page begins.
+func (n *Node) PageStart(token string) (int, *Error) {
+	c, err := n.parseToken(token)
+	return c.partition, err
+}
+
+// List returns a page of a queue. The page ends early at a partition that another node has.
+func (n *Node) List(req *pb.ListRequest) (*pb.ListResponse, Commit, *Error) {
+	at, err := n.parseToken(req.PageToken)
+	if err = cmp.Or(n.checkFilter(req.Queue, req.Filter), err); err != nil {
+		return nil, nil, err
+	}
+	pg := page{filter: req.Filter, room: int(min(cmp.Or(req.PageSize, defaultPageSize), pb.MaxPageSize))}
+	tx := n.begin()
+	for first := true; at.partition < len(n.partitions) && !pg.full; first = false {
+		tx.lock(req.Queue)
+		tb, err := tx.served(at.partition)
+		if err != nil && first {
+			return nil, tx.end(), err
+		} else if err != nil {
+			break
+		}
+		at = pg.fill(tx, tb, at)
+		tx.unlock()
+		runtime.Gosched()
+	}
+	resp := &pb.ListResponse{Timers: pg.timers}
+	if at.partition < len(n.partitions) {
+		resp.NextPageToken = at.token()
+	}
+	return resp, tx.end(), nil
+}
+
+type page struct {
+	filter         *pb.Filter
+	room           int
+	timers         []*pb.Timer
+	bytes, scanned int
+	full           bool
+	keys           []key
+}
+
+// fill lists one span of a table, and returns where to go on.
+func (pg *page) fill(tx *txn, tb *table, at cursor) cursor {
+	var next uint64
+	pg.keys, next = tx.span(tb, pg.keys, at.hash)
+	pg.scanned += len(pg.keys)
+	keys := slices.DeleteFunc(pg.keys, func(k key) bool {
+		return uint64(k.hash) == at.hash && k.id < at.id || !tx.matches(&k, pg.filter)
+	})
+	slices.SortFunc(keys, func(a, b key) int {
+		if a.hash != b.hash {
+			return cmp.Compare(a.hash, b.hash)
+		}
+		return strings.Compare(a.id, b.id)
+	})
+	for i := range keys {
+		if pg.full = len(pg.timers) == pg.room || pg.bytes >= maxPageBytes; pg.full {
+			return cursor{at.partition, uint64(keys[i].hash), strings.Clone(keys[i].id)}
+		}
+		t := tx.describe(&keys[i])
+		pg.timers = append(pg.timers, t)
+		pg.bytes += t.SizeVT()
+	}
+	pg.full = pg.scanned >= maxPageScan
+	if next == index.End {
+		return cursor{partition: at.partition + 1}
+	}
+	return cursor{partition: at.partition, hash: next}
+}
+
+// Purge removes, or counts, a queue's matching timers in the given partitions,
+// and returns once that is durable.
+func (n *Node) Purge(ctx context.Context, req *pb.PurgeRequest, partitions []int) (uint64, *Error) {
+	if err := n.CheckPurge(req); err != nil {
+		return 0, err
+	}
+	for _, partition := range partitions {
+		if !n.Serves(partition) {
+			return 0, ErrNotServing
+		}
+	}
+	var removed uint64
+	var commit Commit
+	for _, partition := range partitions {
+		p := n.partitions[partition].Load()
+		if p == nil {
+			return removed, ErrOutcomeUnknown
+		}
+		var err error
+		if q := n.findQueue(req.Queue); q != nil {
+			err = n.scan(ctx, q, p, func(tx *txn, k *key) {
+				if p.serving.Load() && tx.matches(k, req.Filter) {
+					if removed++; !req.DryRun {
+						tx.remove(k)
+						tx.counts.Stopped++
+					}
+				}
+			})
+		}
+		if commit.need(p, p.tail()); err != nil || !p.serving.Load() {
+			return removed, ErrOutcomeUnknown
+		}
+	}
+	return removed, commit.Wait(ctx)
+}
+
+// CheckPurge returns the error, if any, that Purge would give on any node.
+func (n *Node) CheckPurge(req *pb.PurgeRequest) *Error {
+	if f := req.Filter; !req.All && f.GetIdPrefix() == "" && f.GetState() == absent && f.GetDueBeforeMs() == 0 {
+		return invalid("the filter is empty; set all to purge the whole queue")
+	}
+	return n.checkFilter(req.Queue, req.Filter)
+}
