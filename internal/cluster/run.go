@@ -1,0 +1,346 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/timerd/timerd/internal/journal/postgres"
+)
+
+// However often Refresh is called, surveys are this far apart.
+const minSurveyGap = 5 * time.Millisecond
+
+// A runner is a Member during Run.
+type runner struct {
+	*Member
+	host    Host
+	holding sync.WaitGroup // the tenures
+
+	// Used only by Run's own goroutine.
+	sightings map[int64]sighting
+	sized     time.Time // when sizes were last published
+	complaint string    // what was last logged as wrong
+}
+
+// A sighting is when a node's latest renewal was first seen.
+type sighting struct {
+	renewals int64
+	at       time.Time
+}
+
+// Run takes this node's share of the partitions and keeps it, through outages
+// of the database too. When ctx ends, it hands everything over and leaves. An
+// error means only that the others must wait for its lease to run out.
+func (m *Member) Run(ctx context.Context, host Host) error {
+	defer m.Close()
+	r := &runner{Member: m, host: host}
+
+	// The lease must outlast ctx: partitions are served until they have been dropped.
+	lasting := context.WithoutCancel(ctx)
+	renewing, stopRenewing := context.WithCancel(lasting)
+	var background sync.WaitGroup
+	background.Go(func() { r.keepLease(renewing) })
+	background.Go(func() { r.dropUnheld(renewing) })
+
+	for ctx.Err() == nil {
+		r.step(ctx)
+		r.pause(ctx)
+	}
+
+	r.publishSizes(lasting)
+	r.update(func() { r.endAll(func(*tenure) error { return errHandover }) })
+	r.holding.Wait()
+	stopRenewing()
+	background.Wait()
+	return r.leave(lasting)
+}
+
+func (r *runner) pause(ctx context.Context) {
+	time.Sleep(minSurveyGap)
+	select {
+	case <-r.refresh:
+	case <-time.After(r.config.Lease / surveysPerLease):
+	case <-ctx.Done():
+	}
+}
+
+// leave gives up the lease, then watches briefly for the successors, so that
+// calls that are still in progress here can be sent on to them.
+func (r *runner) leave(ctx context.Context) error {
+	lease := r.lease.Swap(nil)
+	if lease == nil {
+		return nil
+	}
+	if err := lease.Leave(ctx); err != nil {
+		return fmt.Errorf("leaving the cluster: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, r.config.Lease/3)
+	defer cancel()
+	for {
+		survey, err := r.look(ctx)
+		if err != nil {
+			return nil
+		}
+		owners := plan(survey.Nodes, survey.Partitions)
+		if !slices.ContainsFunc(survey.Partitions, func(p postgres.Partition) bool {
+			return p.Owner == nobody && owners[p.Number] != nobody
+		}) {
+			return nil
+		}
+		time.Sleep(minSurveyGap)
+	}
+}
+
+// keepLease does nothing else, so that nothing else can make a renewal late.
+func (r *runner) keepLease(ctx context.Context) {
+	ticker := time.NewTicker(r.config.Lease / renewalsPerLease)
+	defer ticker.Stop()
+	for {
+		// Never cancelled midway: Run must know of a lease in order to leave it.
+		err := r.renew(context.WithoutCancel(ctx))
+		if err != nil {
+			r.troubled.Store(time.Now())
+		}
+		r.leaseError.Store(err)
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (r *runner) renew(ctx context.Context) error {
+	if lease := r.lease.Load(); lease != nil {
+		if err := lease.Renew(ctx, r.offer()); !errors.Is(err, postgres.ErrEvicted) {
+			return err
+		}
+		r.logger.Warn("this node was evicted, and is joining again")
+	}
+	lease, err := r.store.Register(ctx, r.config.Advertise, r.config.Lease, r.offer())
+	r.lease.Store(lease)
+	r.Refresh()
+	return err
+}
+
+func (r *runner) offer() postgres.Offer {
+	// Count what is still loading as if none of it had arrived. Read it before
+	// the host's room, or a load that ended in between would count in neither.
+	var offer postgres.Offer
+	r.mu.Lock()
+	offer.Willing = r.clockError == nil
+	for _, t := range r.tenures {
+		if t != nil && !t.serving && t.cause == nil {
+			offer.Room -= t.partition.Bytes
+		}
+	}
+	r.mu.Unlock()
+	offer.Room += r.host.Room()
+	return offer
+}
+
+// dropUnheld runs apart from the surveys, which hang just when it is needed.
+func (r *runner) dropUnheld(ctx context.Context) {
+	ticker := time.NewTicker(r.config.Lease / surveysPerLease)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		r.mu.Lock()
+		r.endAll(func(t *tenure) error {
+			if t.log == nil {
+				return nil
+			}
+			return t.log.Held()
+		})
+		r.mu.Unlock()
+	}
+}
+
+// endAll ends each tenure for which there is a cause. The caller holds mu.
+func (r *runner) endAll(cause func(*tenure) error) {
+	for _, t := range r.tenures {
+		if t == nil {
+			continue
+		}
+		if err := cause(t); err != nil {
+			r.end(t, err)
+		}
+	}
+}
+
+// look surveys the database, compares clocks, and publishes what it saw.
+func (m *Member) look(ctx context.Context) (postgres.Survey, error) {
+	before := m.config.Now().Round(0)
+	survey, err := m.store.Survey(ctx)
+	after := m.config.Now().Round(0)
+	if err != nil && ctx.Err() != nil {
+		return survey, err
+	}
+	m.update(func() {
+		if m.surveyError = err; err != nil {
+			return
+		}
+		m.survey = survey
+		// The database read its clock between our two readings. A slow answer proves nothing either way.
+		doubt := after.Sub(before).Abs() / 2
+		offset := before.Sub(survey.Clock) + after.Sub(before)/2
+		switch {
+		case offset.Abs()-doubt > MaxClockOffset:
+			m.clockOffset = offset
+			m.clockError = fmt.Errorf("%w: by %v, and the limit is %v; synchronize both", ErrClock, offset.Round(100*time.Millisecond), MaxClockOffset)
+		case offset.Abs()+doubt <= MaxClockOffset:
+			m.clockOffset, m.clockError = offset, nil
+		}
+	})
+	return survey, err
+}
+
+func (r *runner) step(ctx context.Context) {
+	lease, asked := r.lease.Load(), time.Now()
+	survey, err := r.look(ctx)
+	if ctx.Err() != nil {
+		return
+	}
+	r.complain()
+	if err != nil {
+		r.sightings = nil
+		return
+	}
+	if lease == nil || lease.Held() != nil {
+		return
+	}
+	for _, p := range r.follow(lease, survey, asked) {
+		if lease.Release(ctx, p) != nil {
+			break // the next survey shows it again
+		}
+	}
+	r.evictSilent(ctx, lease, survey.Nodes)
+	if time.Since(r.sized) > r.config.Lease/renewalsPerLease {
+		r.publishSizes(ctx)
+	}
+}
+
+// complain logs each change in what keeps this node from serving.
+func (r *runner) complain() {
+	status, complaint := r.Status(), ""
+	switch {
+	case !status.Reachable:
+		complaint = "PostgreSQL cannot be reached"
+	case status.Err != nil:
+		complaint = "this node can own no partitions"
+	case r.homeless():
+		complaint = "a partition is not served: no node has the memory for it"
+	}
+	switch complaint {
+	case r.complaint:
+	case "":
+		r.logger.Info("no longer so: " + r.complaint)
+	default:
+		r.logger.Warn(complaint, "error", status.Err)
+	}
+	r.complaint = complaint
+}
+
+func (r *runner) homeless() bool {
+	r.mu.Lock()
+	survey := r.survey
+	r.mu.Unlock()
+	return len(eligible(survey.Nodes)) > 0 && slices.Contains(plan(survey.Nodes, survey.Partitions), nobody)
+}
+
+// follow begins and ends tenures as the plan says. It returns the partitions
+// that the database lists as ours, but that we neither hold nor want.
+func (r *runner) follow(lease *postgres.Lease, survey postgres.Survey, asked time.Time) (strays []postgres.Partition) {
+	owners, self := plan(survey.Nodes, survey.Partitions), lease.ID()
+	room := max(r.offer().Room, 0) // fresher than the survey's
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, p := range survey.Partitions {
+		wanted := owners[p.Number] == self && r.clockError == nil
+		switch t := r.tenures[p.Number]; {
+		case t != nil && (t.log == nil || !t.since.Before(asked)):
+			// The survey may not show it yet.
+		case t != nil && (p.Owner != t.lease.ID() || p.Epoch != t.log.Epoch()):
+			r.end(t, errDeposed)
+		case t != nil && !wanted:
+			r.end(t, errHandover)
+		case t != nil:
+		case wanted && p.Bytes <= room:
+			if (p.Owner == nobody || p.Owner == self) && time.Now().After(r.setbacks[p.Number].until) {
+				room -= p.Bytes
+				r.begin(lease, p)
+			}
+		case p.Owner == self:
+			strays = append(strays, p)
+		}
+	}
+	return strays
+}
+
+// evictSilent ends the leases that have not been renewed for their whole length.
+// Time in which we could not renew either is not held against anyone.
+func (r *runner) evictSilent(ctx context.Context, lease *postgres.Lease, nodes []postgres.Node) {
+	now := time.Now()
+	sightings := make(map[int64]sighting, len(nodes))
+	for _, n := range nodes {
+		seen, ok := r.sightings[n.ID]
+		if !ok || seen.renewals != n.Renewals || seen.at.Before(r.troubled.Load()) {
+			seen = sighting{renewals: n.Renewals, at: now}
+		}
+		sightings[n.ID] = seen
+		if n.ID == lease.ID() || now.Sub(seen.at) < n.Lease {
+			continue
+		}
+		if evicted, err := r.store.Evict(ctx, n); err != nil {
+			r.logger.Warn("cannot evict a silent node", "node", n.Address, "error", err)
+		} else if evicted {
+			r.logger.Warn("evicted a silent node", "node", n.Address)
+		}
+		r.Refresh()
+	}
+	r.sightings = sightings
+}
+
+// publishSizes tells the others how much memory our partitions would take there.
+func (r *runner) publishSizes(ctx context.Context) {
+	r.sized = time.Now()
+	var changed []postgres.Partition
+	for _, p := range r.served() {
+		if bytes := r.host.Bytes(p.Number); bytes != p.Bytes {
+			p.Bytes = bytes
+			changed = append(changed, p)
+		}
+	}
+	// One that was dropped meanwhile may have been measured as empty.
+	still := r.served()
+	changed = slices.DeleteFunc(changed, func(p postgres.Partition) bool {
+		return !slices.ContainsFunc(still, func(q postgres.Partition) bool { return q.Number == p.Number })
+	})
+	if len(changed) == 0 {
+		return
+	}
+	if err := r.store.PublishSizes(ctx, changed); err != nil {
+		r.logger.Debug("cannot publish the sizes of partitions", "error", err)
+	}
+}
+
+// served lists the partitions served here, with their sizes as last surveyed.
+func (r *runner) served() (partitions []postgres.Partition) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i, t := range r.tenures {
+		if t != nil && t.serving {
+			partitions = append(partitions, postgres.Partition{Number: i, Epoch: t.log.Epoch(), Bytes: r.survey.Partitions[i].Bytes})
+		}
+	}
+	return partitions
+}

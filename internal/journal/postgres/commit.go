@@ -1,0 +1,118 @@
+package postgres
+
+import (
+	"context"
+	"runtime"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+)
+
+const (
+	maxCommits     = 2       // in flight at once; appends that find none free are merged
+	maxCommitBytes = 4 << 20 // a commit takes no more records past this
+)
+
+// One autocommit statement, so that a node that is paused holds no lock.
+// Without FOR SHARE, a deposed owner could commit after its successor had
+// replayed. Asking for the record before keeps a database that has lost
+// commits, in an asynchronous failover, from getting a gap as well.
+const appendSQL = `
+	INSERT INTO timerd_journal (partition, epoch, seq, record)
+	SELECT a.partition, a.epoch, a.seq, a.record
+	FROM unnest($1::integer[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bytea[]) AS a (partition, epoch, owner, seq, record)
+	JOIN timerd_partitions p USING (partition, epoch, owner)
+	WHERE a.seq = 1 OR (SELECT true FROM timerd_journal j WHERE j.partition = a.partition AND j.seq = a.seq - 1)
+	FOR SHARE OF p
+	RETURNING partition, epoch`
+
+type appendRequest struct {
+	log    *Log
+	seq    uint64
+	record []byte
+	stored bool
+	done   chan error
+}
+
+func (s *Store) append(ctx context.Context, log *Log, seq uint64, record []byte) error {
+	if record == nil {
+		record = []byte{} // not NULL
+	}
+	r := &appendRequest{log: log, seq: seq, record: record, done: make(chan error, 1)}
+	select {
+	case s.appends <- r:
+		return <-r.done
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-s.ctx.Done():
+		return errClosed
+	}
+}
+
+// commitAppends commits together all the appends that are waiting, whatever their partitions.
+func (s *Store) commitAppends() {
+	for {
+		select {
+		case first := <-s.appends:
+			s.commit(s.gather(first))
+		case <-s.ctx.Done():
+			return
+		}
+	}
+}
+
+func (s *Store) gather(first *appendRequest) []*appendRequest {
+	// One call wakes the writers of many partitions. Let those that can run catch up.
+	runtime.Gosched()
+	batch := []*appendRequest{first}
+	for size := len(first.record); size < maxCommitBytes; {
+		select {
+		case r := <-s.appends:
+			batch = append(batch, r)
+			size += len(r.record)
+		default:
+			return batch
+		}
+	}
+	return batch
+}
+
+func (s *Store) commit(batch []*appendRequest) {
+	// Those that queued behind a dead link need not wait for a timeout of their own.
+	batch = slices.DeleteFunc(batch, func(r *appendRequest) bool {
+		err := r.log.Held()
+		if err != nil {
+			r.done <- err
+		}
+		return err != nil
+	})
+	n := len(batch)
+	if n == 0 {
+		return
+	}
+	partitions, records := make([]int32, n), make([][]byte, n)
+	epochs, owners, seqs := make([]int64, n), make([]int64, n), make([]int64, n)
+	for i, r := range batch {
+		partitions[i], records[i] = int32(r.log.partition), r.record
+		epochs[i], owners[i], seqs[i] = r.log.epoch, r.log.lease.id, int64(r.seq)
+	}
+	err := s.call(s.ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		rows, _ := conn.Query(ctx, appendSQL, partitions, epochs, owners, seqs, records)
+		var partition int
+		var epoch int64
+		_, err := pgx.ForEachRow(rows, []any{&partition, &epoch}, func() error {
+			for _, r := range batch {
+				r.stored = r.stored || r.log.partition == partition && r.log.epoch == epoch
+			}
+			return nil
+		})
+		return err
+	})
+	for _, r := range batch {
+		if err == nil && !r.stored {
+			r.done <- ErrFenced
+		} else {
+			r.done <- err
+		}
+	}
+}

@@ -1,0 +1,69 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// A Survey is the state of the cluster at one moment.
+type Survey struct {
+	Nodes       []Node      // oldest first
+	Partitions  []Partition // by number
+	Clock       time.Time   // the database's
+	Synchronous bool        // whether commits wait for a standby
+}
+
+// A Node is the holder of a lease.
+type Node struct {
+	ID       int64
+	Address  string
+	Lease    time.Duration
+	Renewals int64
+	Room     int64
+	Willing  bool
+}
+
+// A Partition is a log and its owner.
+type Partition struct {
+	Number int
+	Epoch  int64
+	Owner  int64 // a Node.ID, or 0 if it is free
+	Bytes  int64 // as last published
+}
+
+// Survey reads the state of the cluster, in one snapshot.
+func (s *Store) Survey(ctx context.Context) (Survey, error) {
+	var survey Survey
+	err := s.call(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		return conn.QueryRow(ctx, `
+			SELECT
+				ARRAY(SELECT ROW(id, address, lease, renewals, room, willing) FROM timerd_nodes ORDER BY joined, id),
+				ARRAY(SELECT ROW(partition, epoch, coalesce(n.id, 0), bytes)
+				      FROM timerd_partitions JOIN timerd_sizes USING (partition) LEFT JOIN timerd_nodes n ON n.id = owner
+				      ORDER BY partition),
+				clock_timestamp(),
+				current_setting('synchronous_standby_names') <> ''`).
+			Scan(&survey.Nodes, &survey.Partitions, &survey.Clock, &survey.Synchronous)
+	})
+	if err == nil && len(survey.Partitions) != s.partitions {
+		err = fmt.Errorf("the database lists %d of the cluster's %d partitions", len(survey.Partitions), s.partitions)
+	}
+	return survey, err
+}
+
+// PublishSizes records the Bytes of each of the partitions that is still at its Epoch.
+func (s *Store) PublishSizes(ctx context.Context, partitions []Partition) error {
+	var numbers, epochs, sizes []int64
+	for _, p := range partitions {
+		numbers, epochs, sizes = append(numbers, int64(p.Number)), append(epochs, p.Epoch), append(sizes, p.Bytes)
+	}
+	_, err := s.exec(ctx, `
+		UPDATE timerd_sizes s SET bytes = given.bytes
+		FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) AS given (partition, epoch, bytes)
+		JOIN timerd_partitions USING (partition, epoch)
+		WHERE s.partition = given.partition`, numbers, epochs, sizes)
+	return err
+}

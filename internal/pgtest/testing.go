@@ -1,0 +1,76 @@
+package pgtest
+
+import (
+	"errors"
+	"os"
+	"sync"
+	"testing"
+)
+
+var shared struct {
+	once   sync.Once
+	server *Server
+	err    error
+}
+
+// New starts a server for one test, which may stop it. Without PostgreSQL the
+// test is skipped, or fails if CI is true.
+func New(t testing.TB) *Server {
+	t.Helper()
+	s, err := Start()
+	require(t, err)
+	t.Cleanup(func() { require(t, s.Close()) })
+	return s
+}
+
+// Shared is like New, but all tests of a process get the same server, and must
+// leave it running. Their TestMain calls CloseShared.
+func Shared(t testing.TB) *Server {
+	t.Helper()
+	shared.once.Do(func() { shared.server, shared.err = Start() })
+	require(t, shared.err)
+	return shared.server
+}
+
+// CloseShared removes the shared server, if a test has started it.
+func CloseShared() {
+	if shared.server != nil {
+		_ = shared.server.Close()
+	}
+}
+
+// Database is NewDatabase for tests.
+func (s *Server) Database(t testing.TB) string {
+	t.Helper()
+	url, err := s.NewDatabase()
+	require(t, err)
+	return url
+}
+
+// Standby is NewStandby for tests.
+func (s *Server) Standby(t testing.TB) *Server {
+	t.Helper()
+	standby, err := s.NewStandby()
+	require(t, err)
+	t.Cleanup(func() { require(t, standby.Close()) })
+	return standby
+}
+
+// Proxy is NewProxy, to this server, for tests.
+func (s *Server) Proxy(t testing.TB) *Proxy {
+	t.Helper()
+	p, err := NewProxy(s.Addr())
+	require(t, err)
+	t.Cleanup(p.Close)
+	return p
+}
+
+func require(t testing.TB, err error) {
+	t.Helper()
+	if errors.Is(err, ErrNotInstalled) && os.Getenv("CI") != "true" {
+		t.Skip(err)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+}
