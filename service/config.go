@@ -1,0 +1,80 @@
+package service
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/queue"
+)
+
+// The defaults of Config.
+const (
+	DefaultListen  = "127.0.0.1:7070"
+	DefaultDataDir = "timerd-data"
+)
+
+// Config describes a Server. The zero value serves on DefaultListen and keeps
+// its timers in DefaultDataDir.
+type Config struct {
+	Listen string // the gRPC address
+	HTTP   string // the address for metrics, probes and the status page; none if empty
+	Pprof  bool   // serve profiles there too
+
+	// At most one of these says where timers are kept.
+	DataDir  string
+	Memory   bool   // nowhere: they end with the process
+	Postgres string // a URL; the Server is then a node of a cluster
+
+	Advertise  string // where other nodes reach this one; the listening address if empty
+	Partitions int    // of a new cluster; 16 if zero
+
+	Shards int // one for each P if zero
+	Limits Limits
+	Logger *slog.Logger // none if nil
+
+	// Tests set these to bring about faults.
+	fs   vfs.FS
+	wall func() time.Time
+}
+
+// Limits bound what clients can ask of a Server. A zero field means its default.
+type Limits struct {
+	ID        int   // bytes
+	QueueName int   // bytes
+	Payload   int   // bytes
+	Batch     int   // operations or receipts in one request
+	Queues    int   // with a timer, a watcher or a pause
+	Memory    int64 // bytes for timers
+}
+
+func (l Limits) ofQueues() queue.Limits {
+	return queue.Limits{ID: l.ID, QueueName: l.QueueName, Payload: l.Payload, Queues: l.Queues, Memory: l.Memory}
+}
+
+// resolved checks c and fills in its defaults.
+func (c Config) resolved() (Config, error) {
+	if c.DataDir != "" && (c.Memory || c.Postgres != "") || c.Memory && c.Postgres != "" {
+		return c, errors.New("give only one of --data, --memory and --postgres")
+	}
+	if c.Postgres == "" && (c.Advertise != "" || c.Partitions != 0) {
+		return c, errors.New("--advertise and --partitions apply only with --postgres")
+	}
+	if c.Shards < 0 {
+		return c, fmt.Errorf("--shards is %d; it must be 1 or more", c.Shards)
+	}
+	// The errors of more items than the default might not fit in a reply.
+	if c.Limits.Batch < 0 || c.Limits.Batch > pb.DefaultMaxBatch {
+		return c, fmt.Errorf("--max-batch is %d; it must be from 1 to %d", c.Limits.Batch, pb.DefaultMaxBatch)
+	}
+	c.Listen = cmp.Or(c.Listen, DefaultListen)
+	c.DataDir = cmp.Or(c.DataDir, DefaultDataDir)
+	c.Limits.Batch = cmp.Or(c.Limits.Batch, pb.DefaultMaxBatch)
+	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	return c, c.Limits.ofQueues().Validate()
+}

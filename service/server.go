@@ -1,0 +1,181 @@
+// Package service is the timerd server, for the timerd command and for programs
+// that embed it: the gRPC API over a node's timers, and the HTTP pages.
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/shard"
+)
+
+// A Server is a running timerd.
+type Server struct {
+	cfg  Config
+	log  *slog.Logger
+	set  *shard.Set
+	node *queue.Node
+
+	store  store
+	local  *local
+	timers timers // local, or the whole cluster
+
+	listener, httpListener net.Listener
+	grpc                   *grpc.Server
+	health                 *health.Server
+	http                   *http.Server
+
+	ready      chan struct{}   // closed once it has first taken calls
+	drain      context.Context // ends when streams must
+	endStreams context.CancelFunc
+	failed     context.Context
+	fail       context.CancelCauseFunc
+	running    sync.WaitGroup
+
+	shutdown    sync.Once
+	shutdownErr error
+}
+
+// Start opens the store and listens. Timers are recovered in the background,
+// and calls are refused as ABORTED until then. The caller must call Shutdown.
+func Start(ctx context.Context, cfg Config) (*Server, error) {
+	cfg, err := cfg.resolved()
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{cfg: cfg, log: cfg.Logger, ready: make(chan struct{})}
+	s.drain, s.endStreams = context.WithCancel(context.Background())
+	s.failed, s.fail = context.WithCancelCause(context.Background())
+	if err = s.listen(ctx); err == nil {
+		s.store, err = s.openStore(ctx)
+	}
+	if err != nil {
+		s.closeListeners()
+		return nil, err
+	}
+
+	var options []shard.Option
+	if cfg.Shards > 0 {
+		options = append(options, shard.WithShards(cfg.Shards))
+	}
+	s.set = shard.New(options...)
+	nodeConfig := queue.Config{Set: s.set, Wall: cfg.wall, Limits: cfg.Limits.ofQueues(), Logger: s.log}
+	s.store.configure(&nodeConfig)
+	s.node = queue.New(nodeConfig)
+	s.local = newLocal(s.node, s.set)
+	s.health = health.NewServer()
+	s.setHealth(healthpb.HealthCheckResponse_NOT_SERVING)
+	s.grpc = s.newGRPC()
+	s.timers = s.store.start()
+
+	s.running.Go(func() { s.failOn(s.grpc.Serve(s.listener)) })
+	if s.httpListener != nil {
+		s.http = s.newHTTP()
+		s.running.Go(func() { s.failOn(s.http.Serve(s.httpListener)) })
+	}
+	s.log.Info("listening", "grpc", s.Addr(), "http", s.HTTPAddr())
+	return s, nil
+}
+
+func (s *Server) listen(ctx context.Context) (err error) {
+	var lc net.ListenConfig
+	if s.listener, err = lc.Listen(ctx, "tcp", s.cfg.Listen); err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	if s.cfg.HTTP != "" {
+		if s.httpListener, err = lc.Listen(ctx, "tcp", s.cfg.HTTP); err != nil {
+			return fmt.Errorf("--http: %w", err)
+		}
+	}
+	return nil
+}
+
+func (s *Server) closeListeners() {
+	for _, l := range []net.Listener{s.listener, s.httpListener} {
+		if l != nil {
+			_ = l.Close()
+		}
+	}
+}
+
+func (s *Server) failOn(err error) {
+	if err != nil && !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, grpc.ErrServerStopped) {
+		s.setHealth(healthpb.HealthCheckResponse_NOT_SERVING)
+		s.fail(err)
+	}
+}
+
+func (s *Server) setHealth(status healthpb.HealthCheckResponse_ServingStatus) {
+	s.health.SetServingStatus("", status)
+	s.health.SetServingStatus(pb.TimerService_ServiceDesc.ServiceName, status)
+}
+
+// becomeReady is called once, by the store.
+func (s *Server) becomeReady() {
+	s.setHealth(healthpb.HealthCheckResponse_SERVING)
+	close(s.ready)
+	s.log.Info("ready")
+}
+
+// Addr is the address of the gRPC API.
+func (s *Server) Addr() string { return s.listener.Addr().String() }
+
+// HTTPAddr is the address of the HTTP pages, or empty.
+func (s *Server) HTTPAddr() string {
+	if s.httpListener == nil {
+		return ""
+	}
+	return s.httpListener.Addr().String()
+}
+
+// WaitReady returns nil once the Server has recovered its timers, or why it cannot.
+func (s *Server) WaitReady(ctx context.Context) error {
+	select {
+	case <-s.ready:
+		return nil
+	case <-s.failed.Done():
+		return context.Cause(s.failed)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Failed is closed if the Server cannot go on, as when its disk is full.
+// Shutdown then returns the cause.
+func (s *Server) Failed() <-chan struct{} { return s.failed.Done() }
+
+// Shutdown answers the requests that have been accepted, ends streams so that
+// their clients reconnect, and closes the store. Once ctx ends, it cuts off
+// the clients that remain.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.shutdown.Do(func() {
+		s.health.Shutdown()
+		s.store.handOver()
+		s.endStreams()
+		stopCutoff := context.AfterFunc(ctx, s.grpc.Stop)
+		s.grpc.GracefulStop()
+		stopCutoff()
+		if s.http != nil {
+			_ = s.http.Close()
+		}
+		s.running.Wait()
+		s.node.Close()
+		err := s.store.close()
+		s.set.Close()
+		if s.shutdownErr = context.Cause(s.failed); s.shutdownErr == nil {
+			s.shutdownErr = err
+		}
+	})
+	return s.shutdownErr
+}

@@ -1,0 +1,53 @@
+package service
+
+import (
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/queue"
+)
+
+var codeOf = map[string]codes.Code{
+	pb.ReasonInvalidArgument:  codes.InvalidArgument,
+	pb.ReasonAlreadyExists:    codes.AlreadyExists,
+	pb.ReasonNotFound:         codes.NotFound,
+	pb.ReasonWrongGeneration:  codes.FailedPrecondition,
+	pb.ReasonRequestTooLarge:  codes.ResourceExhausted,
+	pb.ReasonTooManyQueues:    codes.ResourceExhausted,
+	pb.ReasonTooManyStreams:   codes.ResourceExhausted,
+	pb.ReasonQueueFull:        codes.ResourceExhausted,
+	pb.ReasonMemoryFull:       codes.ResourceExhausted,
+	pb.ReasonUnauthenticated:  codes.Unauthenticated,
+	pb.ReasonPermissionDenied: codes.PermissionDenied,
+	pb.ReasonNotServing:       codes.Aborted,
+	pb.ReasonOutcomeUnknown:   codes.Unavailable,
+}
+
+// statusOf returns the gRPC error for a refusal, and nil for nil.
+func statusOf(refusal *queue.Error) error {
+	if refusal == nil {
+		return nil
+	}
+	st, err := status.New(codeOf[refusal.Reason], refusal.Message).
+		WithDetails(&errdetails.ErrorInfo{Domain: pb.ErrorDomain, Reason: refusal.Reason})
+	if err != nil {
+		return err
+	}
+	return st.Err()
+}
+
+// refusalOf undoes statusOf. It returns otherwise for an error that is not timerd's own.
+func refusalOf(err error, otherwise *queue.Error) *queue.Error {
+	if err == nil {
+		return nil
+	}
+	st := status.Convert(err)
+	for _, detail := range st.Details() {
+		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.Domain == pb.ErrorDomain {
+			return &queue.Error{Reason: info.Reason, Message: st.Message()}
+		}
+	}
+	return otherwise
+}
