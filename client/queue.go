@@ -1,0 +1,136 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/peer"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
+)
+
+// Filter selects timers. Its zero value selects all.
+type Filter struct {
+	IDPrefix  string
+	State     State
+	DueBefore time.Time
+}
+
+func (f Filter) proto() *pb.Filter {
+	return &pb.Filter{IdPrefix: f.IDPrefix, State: pb.State(f.State), DueBeforeMs: unixMilli(f.DueBefore)}
+}
+
+// Get returns one timer, or [ErrNotFound].
+func (c *Client) Get(ctx context.Context, queue, id string) (Timer, error) {
+	if err := checkName(queue, id); err != nil {
+		return Timer{}, err
+	}
+	resp, err := unary(ctx, c, reads, pb.TimerServiceClient.Get, &pb.GetRequest{Queue: queue, Id: id})
+	return timerFromProto(resp.GetTimer()), err
+}
+
+// List yields the timers of a queue that match f, in no set order, fetching pages as it goes.
+// A timer that exists throughout appears exactly once. An error is the last thing yielded.
+func (c *Client) List(ctx context.Context, queue string, f Filter) iter.Seq2[Timer, error] {
+	return func(yield func(Timer, error) bool) {
+		if err := checkName(queue, f.IDPrefix); err != nil {
+			yield(Timer{}, err)
+			return
+		}
+		// Pages start small, for the loop that wants only a few.
+		req := &pb.ListRequest{Queue: queue, Filter: f.proto(), PageSize: 128}
+		for {
+			page, err := unary(ctx, c, reads, pb.TimerServiceClient.List, req)
+			if err != nil {
+				yield(Timer{}, err)
+				return
+			}
+			for _, t := range page.Timers {
+				if !yield(timerFromProto(t), nil) {
+					return
+				}
+			}
+			if page.NextPageToken == "" {
+				return
+			}
+			req.PageToken, req.PageSize = page.NextPageToken, min(2*req.PageSize, 4096)
+		}
+	}
+}
+
+// Purge describes timers to remove, in any state.
+type Purge struct {
+	Queue  string
+	Filter Filter
+	All    bool // required when Filter is empty
+	DryRun bool // count, and remove nothing
+}
+
+// Purge removes timers and returns how many.
+func (c *Client) Purge(ctx context.Context, p Purge) (uint64, error) {
+	if err := checkName(p.Queue, p.Filter.IDPrefix); err != nil {
+		return 0, err
+	}
+	kind := writes
+	if p.DryRun {
+		kind = reads
+	}
+	req := &pb.PurgeRequest{Queue: p.Queue, Filter: p.Filter.proto(), All: p.All, DryRun: p.DryRun}
+	resp, err := unary(ctx, c, kind, pb.TimerServiceClient.Purge, req)
+	return resp.GetRemoved(), err
+}
+
+// Pause holds back a queue's firings, across restarts, until Resume. Everything else goes on.
+func (c *Client) Pause(ctx context.Context, queue string) error { return c.setPaused(ctx, queue, true) }
+
+// Resume undoes Pause.
+func (c *Client) Resume(ctx context.Context, queue string) error {
+	return c.setPaused(ctx, queue, false)
+}
+
+func (c *Client) setPaused(ctx context.Context, queue string, paused bool) error {
+	if err := checkText("queue", queue); err != nil {
+		return err
+	}
+	_, err := unary(ctx, c, writes, pb.TimerServiceClient.Pause, &pb.PauseRequest{Queue: queue, Paused: paused})
+	return err
+}
+
+// effect says whether a call is harmless to send twice.
+type effect bool
+
+const reads, writes effect = false, true
+
+// unary makes one of the calls that Batch does not carry.
+func unary[Req, Resp any](
+	ctx context.Context, c *Client, kind effect,
+	method func(pb.TimerServiceClient, context.Context, *Req, ...grpc.CallOption) (*Resp, error), req *Req,
+) (*Resp, error) {
+	var r retry
+	for c.open.Err() == nil {
+		n := c.nodes.current.Load()
+		var reached peer.Peer // gRPC fills it in only if the call got as far as a connection
+		resp, err := method(n.api, ctx, req, grpc.Peer(&reached))
+		if err == nil {
+			return resp, nil
+		}
+		err = fromStatus(ctx, n, err)
+		refusal, ok := errors.AsType[*Error](err)
+		switch {
+		case kind == writes && reached.Addr != nil && (!ok || refusal.Reason == reasonUnreachable):
+			return nil, unknownOutcome(err)
+		case kind == reads && ok && refusal.Reason == pb.ReasonOutcomeUnknown:
+			refusal.Reason = pb.ReasonNotServing
+		}
+		if resendable(err) {
+			c.nodes.leave(n)
+		}
+		if err := c.again(ctx, &r, err); err != nil {
+			return nil, err
+		}
+	}
+	return nil, ErrClosed
+}
