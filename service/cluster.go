@@ -1,13 +1,139 @@
 package service
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"encoding/hex"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+
+	peerpb "github.com/timerd/timerd/api/timerd/peer/v1"
+	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/cluster"
+	"github.com/timerd/timerd/internal/journal"
+	"github.com/timerd/timerd/internal/queue"
 )
 
-func (s *Server) joinCluster(context.Context) (store, error) {
-	return nil, errors.New("--postgres is not implemented yet")
+// A clusterStore is this node's share of the partitions in PostgreSQL.
+type clusterStore struct {
+	s       *Server
+	member  *cluster.Member
+	address string // as other nodes know this one
+	secret  string
+	peers   peers
+
+	leave   context.CancelFunc
+	left    chan struct{}
+	stop    context.CancelFunc
+	running sync.WaitGroup
 }
 
-// timersFor returns the timers that a caller is to see.
-func (s *Server) timersFor(context.Context) timers { return s.timers }
+func (s *Server) joinCluster(ctx context.Context) (store, error) {
+	address := cmp.Or(s.cfg.Advertise, s.Addr())
+	host, _, err := net.SplitHostPort(address)
+	if err != nil || host == "" || net.ParseIP(host).IsUnspecified() {
+		return nil, fmt.Errorf("other nodes cannot reach this one at %q; give --advertise HOST:PORT", address)
+	}
+	member, err := cluster.Join(ctx, cluster.Config{URL: s.cfg.Postgres, Advertise: address, Partitions: s.cfg.Partitions, Logger: s.log})
+	if err != nil {
+		return nil, err
+	}
+	s.cluster = &clusterStore{s: s, member: member, address: address, secret: hex.EncodeToString(member.Secret()), left: make(chan struct{})}
+	return s.cluster, nil
+}
+
+func (c *clusterStore) configure(cfg *queue.Config) {
+	cfg.Partitions, cfg.Failed = c.member.Partitions(), c.member.Lost
+	// One node's clock may be as far ahead of the database's as another's is behind.
+	cfg.ClockError = 2 * cluster.MaxClockOffset
+}
+
+func (c *clusterStore) start() timers {
+	peerpb.RegisterPeerServiceServer(c.s.grpc, feedServer{Server: c.s})
+	c.peers.c = c
+	var membership, following context.Context
+	membership, c.leave = context.WithCancel(context.Background())
+	following, c.stop = context.WithCancel(context.Background())
+	go func() {
+		defer close(c.left)
+		if err := c.member.Run(membership, c); err != nil {
+			c.s.log.Warn("other nodes must wait for this one's lease to run out", "error", err)
+		}
+	}()
+	c.running.Go(func() { c.follow(following) })
+	return &routed{c}
+}
+
+// follow keeps the health and the connections to other nodes in step with the cluster.
+func (c *clusterStore) follow(ctx context.Context) {
+	for wasReady := false; ; {
+		view, status := c.member.Owners(), c.member.Status()
+		c.peers.keepOnly(view.Nodes)
+		switch member := status.Err == nil && slices.Contains(view.Nodes, c.address); {
+		case !member:
+			c.s.setHealth(healthpb.HealthCheckResponse_NOT_SERVING)
+		case wasReady:
+			c.s.setHealth(healthpb.HealthCheckResponse_SERVING)
+		default:
+			wasReady = true
+			c.s.becomeReady()
+		}
+		select {
+		case <-view.Changed:
+		case <-time.After(250 * time.Millisecond): // the status can change alone
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// handOver goes on routing calls, so that clients barely notice.
+func (c *clusterStore) handOver() {
+	c.leave()
+	<-c.left
+}
+
+func (c *clusterStore) close() error {
+	c.stop()
+	c.running.Wait()
+	c.peers.keepOnly(nil)
+	return nil
+}
+
+// Load implements cluster.Host.
+func (c *clusterStore) Load(ctx context.Context, partition int, log journal.Log) error {
+	return c.s.node.Load(ctx, partition, log)
+}
+
+// Drop implements cluster.Host.
+func (c *clusterStore) Drop(partition int) { c.s.node.Drop(partition) }
+
+// Bytes implements cluster.Host.
+func (c *clusterStore) Bytes(partition int) int64 { return c.s.node.PartitionMemory(partition) }
+
+// Room implements cluster.Host.
+func (c *clusterStore) Room() int64 {
+	usage := c.s.node.Usage()
+	return usage.MemoryLimit - usage.Memory
+}
+
+func (c *clusterStore) describe() *pb.NodeStats {
+	status := c.member.Status()
+	stats := &pb.NodeStats{Address: c.address, Acquired: status.Acquired, Released: status.Released, Lost: status.Lost}
+	for p := range c.member.Partitions() {
+		if c.s.node.Serves(p) {
+			stats.Partitions = append(stats.Partitions, uint32(p))
+		}
+	}
+	return stats
+}
+
+// own returns this node's timers, with the partitions that a Purge or Pause must cover.
+func (c *clusterStore) own(partitions []int) *local {
+	return &local{node: c.s.node, set: c.s.set, partitions: partitions, describe: c.describe}
+}

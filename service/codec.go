@@ -9,6 +9,8 @@ import (
 // codec is protobuf by way of vtprotobuf's generated code, which takes a third less time.
 type codec struct{}
 
+type decodable interface{ UnmarshalVT([]byte) error }
+
 var stockCodec = encoding.GetCodecV2(proto.Name)
 
 func (codec) Name() string { return proto.Name }
@@ -37,7 +39,7 @@ func (codec) Unmarshal(data mem.BufferSlice, v any) error {
 	if r, ok := v.(*request); ok {
 		return r.decode(data)
 	}
-	m, ok := v.(interface{ UnmarshalVT([]byte) error })
+	m, ok := v.(decodable)
 	if !ok {
 		return stockCodec.Unmarshal(data, v)
 	}

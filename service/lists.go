@@ -1,6 +1,8 @@
 package service
 
 import (
+	"fmt"
+
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/queue"
 )
@@ -15,6 +17,8 @@ type list interface {
 	// withdraw empties every answer, and returns how many there are.
 	withdraw(resp *pb.BatchResponse) int
 	withdrawItem(resp *pb.BatchResponse, index uint32)
+	// decode reads one answer into its place, which saves allocating it.
+	decode(resp *pb.BatchResponse, index int, encoded []byte) error
 }
 
 type (
@@ -24,6 +28,7 @@ type (
 
 const listCount = 8
 
+// lists are in the order of their field numbers, from 1.
 var lists = [listCount]list{
 	newTimerList(queue.ListSchedules,
 		func(r *batchReq) *[]*pb.ScheduleRequest { return &r.Schedules }, (*batchResp).GetSchedules),
@@ -75,6 +80,13 @@ func (a answers[Resp]) withdraw(resp *batchResp) int {
 }
 
 func (a answers[Resp]) withdrawItem(resp *batchResp, index uint32) { *a.of(resp)[index] = *new(Resp) }
+
+func (a answers[Resp]) decode(resp *batchResp, index int, encoded []byte) error {
+	if index >= len(a.of(resp)) {
+		return fmt.Errorf("too many answers in %s", a.list)
+	}
+	return any(a.of(resp)[index]).(decodable).UnmarshalVT(encoded)
+}
 
 type named interface{ Name() (queue, id string) }
 

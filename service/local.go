@@ -12,21 +12,27 @@ import (
 // timers answers the API, once a caller has been let in: from this node's
 // partitions alone, or from a whole cluster.
 type timers interface {
+	owner
+	// watch sends w's firings, and those of its like on other nodes, until ctx ends or sending fails.
+	watch(ctx context.Context, req *pb.WatchRequest, w *queue.Watcher, send func([]*pb.Firing) error) error
+}
+
+// An owner answers for some partitions.
+type owner interface {
 	target
 	get(context.Context, *pb.GetRequest) (*pb.GetResponse, *queue.Error)
 	list(context.Context, *pb.ListRequest) (*pb.ListResponse, *queue.Error)
 	purge(context.Context, *pb.PurgeRequest) (*pb.PurgeResponse, *queue.Error)
 	pause(context.Context, *pb.PauseRequest) (*pb.PauseResponse, *queue.Error)
 	stats(context.Context) (*pb.StatsResponse, *queue.Error)
-	// watch sends w's firings, and those of its like on other nodes, until ctx ends or sending fails.
-	watch(ctx context.Context, req *pb.WatchRequest, w *queue.Watcher, send func([]*pb.Firing) error) error
 }
 
 // local is the timers of this node.
 type local struct {
 	node       *queue.Node
 	set        *shard.Set
-	partitions []int // that Purge, Pause and Stats must cover
+	partitions []int                // that Purge, Pause and Stats must cover
+	describe   func() *pb.NodeStats // nil outside a cluster
 }
 
 func newLocal(node *queue.Node, set *shard.Set) *local {
@@ -78,6 +84,9 @@ func (l *local) stats(ctx context.Context) (*pb.StatsResponse, *queue.Error) {
 	}
 	queues, commit := l.node.Queues()
 	resp := &pb.StatsResponse{Queues: queues}
+	if l.describe != nil {
+		resp.Nodes = []*pb.NodeStats{l.describe()}
+	}
 	for i, s := range l.set.Stats() {
 		resp.Shards = append(resp.Shards, &pb.ShardStats{Shard: uint32(i), Live: s.Live, Zombies: s.Zombies})
 	}

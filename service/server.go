@@ -27,9 +27,10 @@ type Server struct {
 	set  *shard.Set
 	node *queue.Node
 
-	store  store
-	local  *local
-	timers timers // local, or the whole cluster
+	store   store
+	cluster *clusterStore // the store, if this is a node of a cluster
+	local   *local
+	timers  timers // local, or the whole cluster
 
 	listener, httpListener net.Listener
 	grpc                   *grpc.Server

@@ -147,6 +147,7 @@ func (w *Watcher) afterCommit(d *Delivery, durable bool) int64 {
 		}
 	}
 	if !durable {
+		w.ended.Sub(uint64(len(d.Firings))) // they never began
 		d.Firings = d.Firings[:0]
 	}
 	w.committing = false
