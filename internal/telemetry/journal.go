@@ -1,0 +1,56 @@
+package telemetry
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/timerd/timerd/internal/histogram"
+	"github.com/timerd/timerd/internal/journal"
+)
+
+var (
+	commitTime     = describe("timerd_commit_duration_seconds", "Time taken to make one record of the journal durable, or to fail.")
+	committedBytes = describe("timerd_committed_bytes_total", "Records made durable in the journal.")
+	diskBytes      = describe("timerd_disk_bytes", "Size of the files in the data directory.")
+)
+
+type commits struct {
+	mu        sync.Mutex
+	durations histogram.Histogram
+	bytes     uint64
+}
+
+func (c *commits) collect(out output) {
+	c.mu.Lock()
+	durations, bytes := c.durations, c.bytes
+	c.mu.Unlock()
+	out.histogram(commitTime, &durations)
+	out.counter(committedBytes, bytes)
+}
+
+// Timed returns log with its commits measured.
+func (m *Metrics) Timed(log journal.Log) journal.Log { return timedLog{log, &m.commits} }
+
+// AddDisk adds the size of the data directory.
+func (m *Metrics) AddDisk(bytes func() int64) {
+	m.add(func(out output) { out.gauge(diskBytes, float64(bytes())) })
+}
+
+type timedLog struct {
+	journal.Log
+	commits *commits
+}
+
+func (l timedLog) Append(ctx context.Context, seq uint64, record []byte) error {
+	start := time.Now()
+	err := l.Log.Append(ctx, seq, record)
+	took := time.Since(start)
+	l.commits.mu.Lock()
+	defer l.commits.mu.Unlock()
+	l.commits.durations.Observe(took)
+	if err == nil {
+		l.commits.bytes += uint64(len(record))
+	}
+	return err
+}

@@ -1,0 +1,67 @@
+package telemetry
+
+import (
+	"math"
+	"time"
+
+	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/metrics"
+	"github.com/timerd/timerd/shard"
+)
+
+var (
+	scheduled      = describe("timerd_scheduled_total", "Timers created, replaced, updated or restored.")
+	rescheduled    = describe("timerd_rescheduled_total", "Deadlines moved by Reschedule.")
+	stopped        = describe("timerd_stopped_total", "Timers removed by Stop or Purge.")
+	fired          = describe("timerd_fired_total", "Firings sent for the first time.")
+	redelivered    = describe("timerd_redelivered_total", "Firings sent again.")
+	acked          = describe("timerd_acked_total", "Firings acked.")
+	failedAttempts = describe("timerd_failed_attempts_total", "Nacks and ack timeouts.")
+	deadLetters    = describe("timerd_dead_letters_total", "Timers that ran out of attempts.")
+	lateness       = describe("timerd_fire_lateness_seconds", "Time from a deadline to the first send of its firing.")
+
+	memoryUsed     = describe("timerd_memory_used_bytes", "Memory that timers take.")
+	memoryLimit    = describe("timerd_memory_limit_bytes", "Memory that timers may take.")
+	memoryHeadroom = describe("timerd_memory_headroom_bytes", "Memory that is left for timers.")
+
+	journalBytes        = describe("timerd_journal_bytes", "Records in the journal, which a restart would replay.")
+	journalLive         = describe("timerd_journal_live_bytes", "What a fresh copy of every timer would take in the journal.")
+	journalReclamations = describe("timerd_journal_reclamations_total", "Times that the start of a journal was dropped.")
+)
+
+// AddNode adds a node's timers, and the shards that they run on.
+func (m *Metrics) AddNode(node *queue.Node, set *shard.Set) {
+	m.registry.MustRegister(metrics.NewShardCollector(set))
+	m.add(func(out output) { collectCounts(out, node) })
+	m.add(func(out output) { collectUsage(out, node.Usage()) })
+	labels := newQueueLabels(firstComeLabels, troubleLabels)
+	m.add(func(out output) {
+		// A scrape does not wait for the commit: it must work when the disk does not.
+		queues, _ := node.Queues()
+		collectQueues(out, labels.assign(queues, time.Now()))
+	})
+}
+
+func collectCounts(out output, node *queue.Node) {
+	c, late := node.Counts()
+	out.counter(scheduled, c.Scheduled)
+	out.counter(rescheduled, c.Rescheduled)
+	out.counter(stopped, c.Stopped)
+	out.counter(fired, c.Fired)
+	out.counter(redelivered, c.Redelivered)
+	out.counter(acked, c.Acked)
+	out.counter(failedAttempts, c.FailedAttempts)
+	out.counter(deadLetters, c.DeadLetters)
+	out.counter(journalReclamations, c.Reclamations)
+	out.histogram(lateness, &late)
+}
+
+func collectUsage(out output, u queue.Usage) {
+	out.gauge(memoryUsed, float64(u.Memory))
+	if u.MemoryLimit != math.MaxInt64 {
+		out.gauge(memoryLimit, float64(u.MemoryLimit))
+		out.gauge(memoryHeadroom, float64(max(u.MemoryLimit-u.Memory, 0)))
+	}
+	out.gauge(journalBytes, float64(u.Journal))
+	out.gauge(journalLive, float64(u.JournalLive))
+}

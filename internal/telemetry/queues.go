@@ -1,0 +1,149 @@
+package telemetry
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
+)
+
+const (
+	firstComeLabels = 200
+	troubleLabels   = 100 // more, for queues that an alert may soon need to name
+	// A label outlasts its queue, or its queue's trouble, by this long, so that series do not flap.
+	labelHold = 15 * time.Minute
+	// A firing that has waited this long puts its queue in trouble, well before any alert.
+	troubleWaitMs = 10_000
+	// otherQueues labels all the rest together. A queue of that very name is among them.
+	otherQueues = "(other)"
+)
+
+var (
+	timers      = describe("timerd_timers", "Timers, by queue and state.", "queue", "state")
+	oldestReady = describe("timerd_queue_oldest_ready_seconds", "How long the oldest due firing has waited for a consumer.", "queue")
+	watchers    = describe("timerd_queue_watchers", "Watch streams on the queue.", "queue")
+	paused      = describe("timerd_queue_paused", "1 while the queue is paused.", "queue")
+	queueCount  = describe("timerd_queues", "Queues with a timer, a watcher or a pause.")
+)
+
+// labelled is a node's queues as a scrape shows them.
+type labelled struct {
+	series []*pb.QueueStats
+	queues int
+}
+
+func collectQueues(out output, l labelled) {
+	out.gauge(queueCount, float64(l.queues))
+	for _, q := range l.series {
+		out.gauge(timers, float64(q.Pending), q.Queue, "pending")
+		out.gauge(timers, float64(q.Ready), q.Queue, "ready")
+		out.gauge(timers, float64(q.InFlight), q.Queue, "in_flight")
+		out.gauge(timers, float64(q.Dead), q.Queue, "dead")
+		out.gauge(oldestReady, float64(q.OldestReadyMs)/1000, q.Queue)
+		out.gauge(watchers, float64(q.Watchers), q.Queue)
+		out.flag(paused, q.Paused, q.Queue)
+	}
+}
+
+// queueLabels decides which queues have series of their own.
+type queueLabels struct {
+	mu        sync.Mutex
+	firstCome labelPool
+	trouble   labelPool
+	other     time.Time // when otherQueues lapses
+}
+
+// A labelPool is a bounded set of names, each with the time when it lapses.
+type labelPool struct {
+	size  int
+	names map[string]time.Time
+}
+
+func newQueueLabels(firstCome, trouble int) *queueLabels {
+	return &queueLabels{firstCome: labelPool{firstCome, map[string]time.Time{}}, trouble: labelPool{trouble, map[string]time.Time{}}}
+}
+
+func (p labelPool) has(name string) bool { return !p.names[name].IsZero() }
+
+func (p labelPool) admit(name string, until time.Time) bool {
+	if len(p.names) < p.size {
+		p.names[name] = until
+	}
+	return p.has(name)
+}
+
+// waitMs leaves out a paused queue, which waits on purpose.
+func waitMs(q *pb.QueueStats) int64 {
+	if q.Paused {
+		return 0
+	}
+	return q.OldestReadyMs
+}
+
+func inTrouble(q *pb.QueueStats) bool { return waitMs(q) >= troubleWaitMs || q.Dead > 0 }
+
+func size(q *pb.QueueStats) uint64 { return q.Pending + q.Ready + q.InFlight + q.Dead }
+
+// assign returns the series for a node's queues. Every timer is in exactly one.
+func (l *queueLabels) assign(queues []*pb.QueueStats, now time.Time) labelled {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	until := now.Add(labelHold)
+	present := make(map[string]*pb.QueueStats, len(queues))
+	for _, q := range queues {
+		present[q.Queue] = q
+		if l.firstCome.has(q.Queue) {
+			l.firstCome.names[q.Queue] = until
+		} else if l.trouble.has(q.Queue) && inTrouble(q) {
+			l.trouble.names[q.Queue] = until
+		}
+	}
+	pools := []labelPool{l.firstCome, l.trouble}
+	for _, pool := range pools {
+		for name, lapses := range pool.names {
+			if now.After(lapses) {
+				delete(pool.names, name)
+			}
+		}
+	}
+
+	waiting := slices.DeleteFunc(slices.Clone(queues), func(q *pb.QueueStats) bool { return l.firstCome.has(q.Queue) || l.trouble.has(q.Queue) })
+	slices.SortStableFunc(waiting, func(a, b *pb.QueueStats) int {
+		return cmp.Or(cmp.Compare(waitMs(b)/troubleWaitMs, waitMs(a)/troubleWaitMs), cmp.Compare(b.Dead, a.Dead), cmp.Compare(size(b), size(a)))
+	})
+	rest := slices.DeleteFunc(waiting, func(q *pb.QueueStats) bool {
+		return q.Queue != otherQueues && (l.firstCome.admit(q.Queue, until) || inTrouble(q) && l.trouble.admit(q.Queue, until))
+	})
+
+	result := labelled{queues: len(queues)}
+	for _, pool := range pools {
+		for name := range pool.names {
+			result.series = append(result.series, cmp.Or(present[name], &pb.QueueStats{Queue: name}))
+		}
+	}
+	if len(rest) > 0 {
+		l.other = until
+	}
+	if now.Before(l.other) {
+		result.series = append(result.series, merge(rest))
+	}
+	return result
+}
+
+// merge adds up timers, but takes the wait and the watchers from the queue that
+// is worst off: one queue's consumers must not hide that another has none.
+func merge(queues []*pb.QueueStats) *pb.QueueStats {
+	sum := &pb.QueueStats{Queue: otherQueues}
+	for _, q := range queues {
+		sum.Pending += q.Pending
+		sum.Ready += q.Ready
+		sum.InFlight += q.InFlight
+		sum.Dead += q.Dead
+		if wait := waitMs(q); wait > sum.OldestReadyMs || wait == sum.OldestReadyMs && q.Watchers > sum.Watchers {
+			sum.OldestReadyMs, sum.Watchers = wait, q.Watchers
+		}
+	}
+	return sum
+}
