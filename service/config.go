@@ -10,6 +10,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/access"
+	"github.com/timerd/timerd/internal/memory"
 	"github.com/timerd/timerd/internal/queue"
 )
 
@@ -34,6 +36,16 @@ type Config struct {
 	Advertise  string // where other nodes reach this one; the listening address if empty
 	Partitions int    // of a new cluster; 16 if zero
 
+	// These name files, which are read again when they change. Listening beyond
+	// loopback takes a certificate, and Tokens or TLSClientCA or both.
+	TLSCert, TLSKey string
+	TLSClientCA     string // clients must show a certificate that one of these signed
+	TLSPeerCA       string // signed the other nodes' certificates; TLSClientCA's or else the system's if empty
+	Tokens          string // lines such as "TOKEN schedule,consume orders.*"
+
+	TLSPeerName string // the name in the other nodes' certificates; their advertised hosts if empty
+	Insecure    bool   // listen beyond loopback even without encryption or authentication
+
 	Shards int // one for each P if zero
 	Limits Limits
 	Logger *slog.Logger // none if nil
@@ -50,11 +62,19 @@ type Limits struct {
 	Payload   int   // bytes
 	Batch     int   // operations or receipts in one request
 	Queues    int   // with a timer, a watcher or a pause
-	Memory    int64 // bytes for timers
+	Memory    int64 // bytes for timers; 70% of the cgroup or machine by default
+
+	// The defaults of these two follow Memory.
+	Connections int
+	Streams     int // open Watch and Batch streams, and calls under way
 }
 
 func (l Limits) ofQueues() queue.Limits {
 	return queue.Limits{ID: l.ID, QueueName: l.QueueName, Payload: l.Payload, Queues: l.Queues, Memory: l.Memory}
+}
+
+func (c Config) ofAccess() access.Config {
+	return access.Config{Cert: c.TLSCert, Key: c.TLSKey, ClientCA: c.TLSClientCA, PeerCA: c.TLSPeerCA, Tokens: c.Tokens}
 }
 
 // resolved checks c and fills in its defaults.
@@ -71,6 +91,13 @@ func (c Config) resolved() (Config, error) {
 	// The errors of more items than the default might not fit in a reply.
 	if c.Limits.Batch < 0 || c.Limits.Batch > pb.DefaultMaxBatch {
 		return c, fmt.Errorf("--max-batch is %d; it must be from 1 to %d", c.Limits.Batch, pb.DefaultMaxBatch)
+	}
+	if c.Limits.Memory == 0 {
+		available, err := memory.Available()
+		if err != nil {
+			return c, fmt.Errorf("%w; give --max-memory", err)
+		}
+		c.Limits.Memory = available / 10 * 7
 	}
 	c.Listen = cmp.Or(c.Listen, DefaultListen)
 	c.DataDir = cmp.Or(c.DataDir, DefaultDataDir)

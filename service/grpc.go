@@ -20,6 +20,9 @@ const (
 
 func (s *Server) newGRPC() *grpc.Server {
 	server := grpc.NewServer(
+		grpc.ChainUnaryInterceptor(s.metrics.CountUnary), // first, to count what others refuse
+		grpc.ChainStreamInterceptor(s.metrics.CountStream),
+		grpc.Creds(s.serverCredentials()),
 		grpc.ForceServerCodecV2(codec{}),
 		grpc.MaxRecvMsgSize(pb.MaxMessage),
 		grpc.StaticStreamWindowSize(streamWindow),

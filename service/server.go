@@ -16,7 +16,9 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/access"
 	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/telemetry"
 	"github.com/timerd/timerd/shard"
 )
 
@@ -26,6 +28,10 @@ type Server struct {
 	log  *slog.Logger
 	set  *shard.Set
 	node *queue.Node
+
+	metrics *telemetry.Metrics
+
+	guard *access.Guard
 
 	store   store
 	cluster *clusterStore // the store, if this is a node of a cluster
@@ -55,7 +61,10 @@ func Start(ctx context.Context, cfg Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{cfg: cfg, log: cfg.Logger, ready: make(chan struct{})}
+	s := &Server{cfg: cfg, log: cfg.Logger, metrics: telemetry.New(), ready: make(chan struct{})}
+	if s.guard, err = access.Open(cfg.ofAccess(), s.log); err != nil {
+		return nil, err
+	}
 	s.drain, s.endStreams = context.WithCancel(context.Background())
 	s.failed, s.fail = context.WithCancelCause(context.Background())
 	if err = s.listen(ctx); err == nil {
@@ -74,6 +83,7 @@ func Start(ctx context.Context, cfg Config) (*Server, error) {
 	nodeConfig := queue.Config{Set: s.set, Wall: cfg.wall, Limits: cfg.Limits.ofQueues(), Logger: s.log}
 	s.store.configure(&nodeConfig)
 	s.node = queue.New(nodeConfig)
+	s.metrics.AddNode(s.node, s.set)
 	s.local = newLocal(s.node, s.set)
 	s.health = health.NewServer()
 	s.setHealth(healthpb.HealthCheckResponse_NOT_SERVING)
@@ -83,8 +93,9 @@ func Start(ctx context.Context, cfg Config) (*Server, error) {
 	s.running.Go(func() { s.failOn(s.grpc.Serve(s.listener)) })
 	if s.httpListener != nil {
 		s.http = s.newHTTP()
-		s.running.Go(func() { s.failOn(s.http.Serve(s.httpListener)) })
+		s.running.Go(func() { s.failOn(s.http.Serve(s.secureHTTP(s.httpListener))) })
 	}
+	s.running.Go(func() { s.guard.Follow(s.drain, func() {}) })
 	s.log.Info("listening", "grpc", s.Addr(), "http", s.HTTPAddr())
 	return s, nil
 }
@@ -99,7 +110,7 @@ func (s *Server) listen(ctx context.Context) (err error) {
 			return fmt.Errorf("--http: %w", err)
 		}
 	}
-	return nil
+	return s.checkExposure()
 }
 
 func (s *Server) closeListeners() {

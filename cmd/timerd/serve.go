@@ -2,9 +2,13 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
+	"math"
 	"os"
 	"time"
+
+	"github.com/dustin/go-humanize"
 
 	"github.com/timerd/timerd/service"
 )
@@ -20,22 +24,60 @@ type serveCmd struct {
 	Advertise  string `group:"Storage" placeholder:"HOST:PORT" help:"Where other nodes reach this one (default: --listen)."`
 	Partitions int    `group:"Storage" placeholder:"N" help:"Partitions of a new cluster (default: 16)."`
 
-	MaxID        int `group:"Limits" name:"max-id" default:"256" help:"Longest id, in bytes."`
-	MaxQueueName int `group:"Limits" default:"128" help:"Longest queue name, in bytes."`
-	MaxPayload   int `group:"Limits" default:"262144" help:"Largest payload, in bytes."`
-	MaxBatch     int `group:"Limits" default:"10000" help:"Most operations or receipts in one request."`
-	MaxQueues    int `group:"Limits" default:"10000" help:"Most queues with a timer, a watcher or a pause."`
+	TLSCert     string `group:"Access" name:"tls-cert" placeholder:"FILE" help:"Serve gRPC and HTTP over TLS with this certificate (PEM)."`
+	TLSKey      string `group:"Access" name:"tls-key" placeholder:"FILE" help:"The certificate's private key (PEM)."`
+	TLSClientCA string `group:"Access" name:"tls-client-ca" placeholder:"FILE" help:"Require client certificates signed by these authorities (PEM)."`
+	TLSPeerCA   string `group:"Access" name:"tls-peer-ca" placeholder:"FILE" help:"Verify other nodes against these authorities (default: --tls-client-ca, or else the system's)."`
+	TLSPeerName string `group:"Access" name:"tls-peer-name" placeholder:"NAME" help:"The name in other nodes' certificates (default: the host that each advertises)."`
+	Tokens      string `group:"Access" placeholder:"FILE" help:"Require bearer tokens from this file, with lines such as 'TOKEN schedule,consume orders.*'."`
+	Insecure    bool   `group:"Access" help:"Listen beyond loopback even without encryption or authentication."`
+
+	MaxMemory      byteSize `group:"Limits" placeholder:"SIZE" help:"Most memory for timers, such as 2GiB (default: 70% of the cgroup or machine)."`
+	MaxConnections int      `group:"Limits" placeholder:"N" help:"Most gRPC connections (default: follows --max-memory)."`
+	MaxStreams     int      `group:"Limits" placeholder:"N" help:"Most open streams and calls under way (default: follows --max-memory)."`
+	MaxID          int      `group:"Limits" name:"max-id" default:"256" help:"Longest id, in bytes."`
+	MaxQueueName   int      `group:"Limits" default:"128" help:"Longest queue name, in bytes."`
+	MaxPayload     byteSize `group:"Limits" default:"256KiB" help:"Largest payload."`
+	MaxBatch       int      `group:"Limits" default:"10000" help:"Most operations or receipts in one request."`
+	MaxQueues      int      `group:"Limits" default:"10000" help:"Most queues with a timer, a watcher or a pause."`
 
 	Shards       int           `placeholder:"N" help:"Timer heaps (default: one for each CPU)."`
 	DrainTimeout time.Duration `default:"10s" help:"How long a shutdown waits for clients that are not reading."`
+	LogFormat    string        `enum:"text,json" default:"text" help:"Write the log as text or json."`
+	LogLevel     slog.Level    `default:"info" help:"The least that is logged: debug, info, warn or error."`
+}
+
+// A byteSize is a flag such as 512MiB, 2GB or 4096.
+type byteSize int64
+
+func (b *byteSize) UnmarshalText(text []byte) error {
+	size, err := humanize.ParseBytes(string(text))
+	if err != nil || size > math.MaxInt64/4 {
+		return fmt.Errorf("%q is not a size such as 512MiB or 2GB", text)
+	}
+	*b = byteSize(size)
+	return nil
+}
+
+func (c *serveCmd) logger() *slog.Logger {
+	options := &slog.HandlerOptions{Level: c.LogLevel}
+	if c.LogFormat == "json" {
+		return slog.New(slog.NewJSONHandler(os.Stderr, options))
+	}
+	return slog.New(slog.NewTextHandler(os.Stderr, options))
 }
 
 func (c *serveCmd) Run(ctx context.Context) error {
-	log := slog.New(slog.NewTextHandler(os.Stderr, nil))
+	log := c.logger()
 	server, err := service.Start(ctx, service.Config{
 		Listen: c.Listen, HTTP: c.HTTP, Pprof: c.Pprof,
 		DataDir: c.Data, Memory: c.Memory, Postgres: c.Postgres, Advertise: c.Advertise, Partitions: c.Partitions,
-		Limits: service.Limits{ID: c.MaxID, QueueName: c.MaxQueueName, Payload: c.MaxPayload, Batch: c.MaxBatch, Queues: c.MaxQueues},
+		TLSCert: c.TLSCert, TLSKey: c.TLSKey, TLSClientCA: c.TLSClientCA, TLSPeerCA: c.TLSPeerCA, TLSPeerName: c.TLSPeerName,
+		Tokens: c.Tokens, Insecure: c.Insecure,
+		Limits: service.Limits{
+			ID: c.MaxID, QueueName: c.MaxQueueName, Payload: int(c.MaxPayload), Batch: c.MaxBatch, Queues: c.MaxQueues,
+			Memory: int64(c.MaxMemory), Connections: c.MaxConnections, Streams: c.MaxStreams,
+		},
 		Shards: c.Shards, Logger: log,
 	})
 	if err != nil {

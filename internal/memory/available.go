@@ -1,0 +1,25 @@
+// Package memory finds how much memory the process may use, and paces Go's collector to stay well inside it.
+package memory
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+)
+
+// Available returns the bytes of the process's cgroup or of the machine, whichever is less.
+func Available() (int64, error) {
+	machine, err := memlimit.FromSystem()
+	if err != nil {
+		return 0, fmt.Errorf("cannot tell how much memory the machine has: %w", err)
+	}
+	cgroup, err := memlimit.FromCgroup()
+	switch {
+	case err == nil:
+		return int64(min(cgroup, machine)), nil
+	case errors.Is(err, memlimit.ErrNoLimit), errors.Is(err, memlimit.ErrNoCgroup), errors.Is(err, memlimit.ErrCgroupsNotSupported):
+		return int64(machine), nil
+	}
+	return 0, fmt.Errorf("cannot read the cgroup's memory limit: %w", err)
+}
