@@ -159,7 +159,8 @@ func (s *Server) Restart() error {
 		return err
 	}
 	defer log.Close()
-	cmd := s.command("postgres", "-D", s.data(), "-p", s.port, "-h", "127.0.0.1", "-k", "", "-c", "max_connections=300")
+	cmd := s.command("postgres", "-D", s.data(), "-p", s.port, "-h", "127.0.0.1", "-k", "",
+		"-c", "max_connections=300", "-c", "wal_retrieve_retry_interval=100ms")
 	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Start(); err != nil {
 		return err

@@ -3,7 +3,6 @@ package postgres
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -37,11 +36,12 @@ type Lease struct {
 
 // Register takes a new lease. Any earlier one from this Store must have ended.
 func (s *Store) Register(ctx context.Context, address string, duration time.Duration, offer Offer) (*Lease, error) {
-	l := &Lease{store: s, id: 1 + rand.Int64N(1<<62), duration: duration}
+	l := &Lease{store: s, id: s.leaseIDs.Inc(), duration: duration}
 	sent := time.Now()
-	// An earlier attempt may have committed without our hearing of it.
+	// An earlier attempt may have committed without our hearing of it. Or this
+	// one may arrive late, and then it must leave the next one alone.
 	_, err := l.exec(ctx, `
-		WITH earlier AS (DELETE FROM timerd_nodes WHERE process = $3)
+		WITH earlier AS (DELETE FROM timerd_nodes WHERE process = $3 AND id < $1)
 		INSERT INTO timerd_nodes (id, address, process, lease, room, willing) VALUES ($1, $2, $3, $4, $5, $6)`,
 		l.id, address, s.process, duration, offer.Room, offer.Willing)
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	mathrand "math/rand/v2"
 	"strings"
 	"sync"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"go.uber.org/atomic"
 )
 
 const (
@@ -56,6 +58,7 @@ type Store struct {
 	pool       *pgxpool.Pool
 	leasePool  *pgxpool.Pool // so that a renewal never queues behind other work
 	process    string        // the application_name of all these connections
+	leaseIDs   atomic.Int64  // rise from a random start
 	timeout    time.Duration
 	logger     *slog.Logger
 	partitions int
@@ -83,6 +86,7 @@ func Open(ctx context.Context, url string, opts Options) (*Store, error) {
 		replays: make(chan struct{}, maxReplays),
 		garbage: garbage{due: make(chan struct{}, 1)},
 	}
+	s.leaseIDs.Store(mathrand.Int64N(1 << 62))
 	if s.timeout == 0 {
 		s.timeout = DefaultTimeout
 	}

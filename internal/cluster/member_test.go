@@ -1,0 +1,325 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/atomic"
+
+	"github.com/timerd/timerd/internal/journal"
+	"github.com/timerd/timerd/internal/journal/journaltest"
+	"github.com/timerd/timerd/internal/pgtest"
+)
+
+const (
+	testPartitions = 6
+	testLease      = time.Second
+	partitionBytes = 100
+)
+
+func TestMain(m *testing.M) {
+	defer pgtest.CloseShared()
+	m.Run()
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// A world is a cluster under load. It fails the test if two nodes ever hold
+// one partition, or if a replay lacks a record that was acknowledged.
+type world struct {
+	t     testing.TB
+	url   string
+	lease time.Duration
+
+	mu    sync.Mutex
+	logs  [testPartitions][]journal.Log
+	acked [testPartitions]atomic.Uint64
+}
+
+func newWorld(t *testing.T) *world {
+	t.Parallel()
+	return &world{t: t, url: pgtest.Shared(t).Database(t), lease: testLease}
+}
+
+// A node is a Member and its Host, which appends to every partition that it serves.
+type node struct {
+	*Member
+	world   *world
+	memory  atomic.Int64
+	skew    atomic.Duration
+	refuse  atomic.Bool
+	used    atomic.Int64
+	writers [testPartitions]sync.WaitGroup
+	stop    func() error
+}
+
+func (w *world) start(address string, prepare ...func(*node, *Config)) *node {
+	w.t.Helper()
+	n := &node{world: w}
+	n.memory.Store(1 << 30)
+	config := Config{
+		URL: w.url, Advertise: address, Partitions: testPartitions, Lease: w.lease,
+		Logger: slog.New(slog.NewTextHandler(w.t.Output(), nil)).With("self", address),
+		Now:    func() time.Time { return time.Now().Add(n.skew.Load()) },
+	}
+	for _, f := range prepare {
+		f(n, &config)
+	}
+	var err error
+	n.Member, err = Join(w.t.Context(), config)
+	check(w.t, err)
+	ctx, cancel := context.WithCancel(context.Background())
+	result := make(chan error)
+	go func() { result <- n.Run(ctx, n) }()
+	n.stop = sync.OnceValue(func() error { cancel(); return <-result })
+	w.t.Cleanup(func() { _ = n.stop() })
+	return n
+}
+
+func through(proxy *pgtest.Proxy) func(*node, *Config) {
+	return func(_ *node, c *Config) { c.URL = pgtest.Via(c.URL, proxy.Addr()) }
+}
+
+func withMemory(bytes int64) func(*node, *Config) {
+	return func(n *node, _ *Config) { n.memory.Store(bytes) }
+}
+
+func (n *node) Load(ctx context.Context, partition int, log journal.Log) error {
+	w := n.world
+	w.mu.Lock()
+	if slices.ContainsFunc(w.logs[partition], func(other journal.Log) bool { return other.Held() == nil }) {
+		w.t.Errorf("partition %d was acquired while another node held it", partition)
+	}
+	w.logs[partition] = append(w.logs[partition], log)
+	w.mu.Unlock()
+	if n.used.Add(partitionBytes) > n.memory.Load() {
+		w.t.Errorf("partition %d was loaded without the memory for it", partition)
+	}
+	if n.refuse.Load() {
+		return errors.New("refused")
+	}
+
+	last, acked := uint64(0), w.acked[partition].Load()
+	if err := log.Replay(ctx, func(seq uint64, record []byte) error {
+		if last = seq; !bytes.Equal(record, journaltest.Record(seq, 20)) {
+			w.t.Errorf("record %d of partition %d is wrong", seq, partition)
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	if last < acked {
+		w.t.Errorf("partition %d was replayed to record %d, but %d was acknowledged", partition, last, acked)
+	}
+	n.writers[partition].Go(func() {
+		for seq := last + 1; ctx.Err() == nil; seq++ {
+			if err := log.Append(context.WithoutCancel(ctx), seq, journaltest.Record(seq, 20)); err != nil {
+				n.Lost(partition, err)
+				return
+			}
+			w.acked[partition].Store(seq)
+			time.Sleep(20 * time.Millisecond)
+		}
+	})
+	return nil
+}
+
+func (n *node) Drop(partition int) {
+	n.writers[partition].Wait()
+	n.used.Sub(partitionBytes)
+}
+
+func (n *node) Bytes(int) int64 { return partitionBytes }
+func (n *node) Room() int64     { return n.memory.Load() - n.used.Load() }
+
+func (w *world) eventually(what string, met func() bool) {
+	w.t.Helper()
+	for deadline := time.Now().Add(time.Minute); !met(); time.Sleep(2 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			w.t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+// expect waits until each node serves the given number of partitions, and they all agree on who has which.
+func (w *world) expect(shares map[*node]int) {
+	w.t.Helper()
+	w.eventually(fmt.Sprint("the shares are ", shares), func() bool {
+		for n, want := range shares {
+			if n.Status().Owned != want {
+				return false
+			}
+			for partition, owner := range n.Owners().Partitions {
+				for other, share := range shares {
+					if owner.Self && share > 0 && other.Owners().Partitions[partition].Address != n.config.Advertise {
+						return false
+					}
+				}
+			}
+		}
+		return true
+	})
+}
+
+func (w *world) expectProgress() {
+	w.t.Helper()
+	for partition := range w.acked {
+		before := w.acked[partition].Load()
+		w.eventually("an append succeeds", func() bool { return w.acked[partition].Load() > before })
+	}
+}
+
+func TestPartitionsFollowNodesThatJoinAndLeave(t *testing.T) {
+	w := newWorld(t)
+	a := w.start("a")
+	w.expect(map[*node]int{a: 6})
+	alone := a.Owners()
+	b, c := w.start("b"), w.start("c")
+	w.expect(map[*node]int{a: 2, b: 2, c: 2})
+	<-alone.Changed
+	if got := b.Owners().Nodes; !slices.Equal(got, []string{"a", "b", "c"}) || !bytes.Equal(a.Secret(), c.Secret()) {
+		t.Errorf("the nodes are %q, with secrets %x and %x", got, a.Secret(), c.Secret())
+	}
+
+	check(t, a.stop())
+	if s := a.Status(); s.Owned != 0 || s.Acquired < 6 || s.Released+s.Lost != s.Acquired || slices.Contains(a.Owners().Nodes, "a") {
+		t.Errorf("after leaving: %+v", s)
+	}
+	w.expect(map[*node]int{b: 3, c: 3})
+	w.expectProgress()
+}
+
+func TestNodeWithABrokenLinkIsReplacedAndRejoins(t *testing.T) {
+	for name, cut := range map[string]func(*pgtest.Proxy){"reset": (*pgtest.Proxy).Cut, "silent": (*pgtest.Proxy).Blackhole} {
+		t.Run(name, func(t *testing.T) {
+			w, link := newWorld(t), pgtest.Shared(t).Proxy(t)
+			a, b := w.start("a", through(link)), w.start("b")
+			w.expect(map[*node]int{a: 3, b: 3})
+			cut(link)
+			w.expect(map[*node]int{a: 0, b: 6})
+			w.eventually("the loss shows", func() bool { s := a.Status(); return !s.Reachable && s.Err != nil && s.Lost >= 3 })
+			link.Restore()
+			w.expect(map[*node]int{a: 3, b: 3})
+			w.expectProgress()
+		})
+	}
+}
+
+func TestSecondNodeWithOneAddressWaitsForTheFirstToDie(t *testing.T) {
+	w, link := newWorld(t), pgtest.Shared(t).Proxy(t)
+	first := w.start("a", through(link))
+	w.expect(map[*node]int{first: 6})
+	second := w.start("a")
+	w.eventually("the clash shows", func() bool { return second.Status().Err != nil })
+	if s := second.Status(); s.Owned != 0 || s.Unowned != 6 {
+		t.Errorf("the second node would serve calls or send them to itself: %+v", s)
+	}
+	link.Cut()
+	w.expect(map[*node]int{first: 0, second: 6})
+	w.expectProgress()
+}
+
+func TestServiceResumesAfterTheDatabaseCrashesOrFailsOver(t *testing.T) {
+	t.Parallel()
+	primary := pgtest.New(t)
+	standby := primary.Standby(t)
+	w := &world{t: t, url: pgtest.Via(primary.URL("postgres"), primary.Addr(), standby.Addr()), lease: testLease}
+	a, b := w.start("a"), w.start("b")
+	w.expect(map[*node]int{a: 3, b: 3})
+	if !a.Status().Synchronous {
+		t.Error("replication is not reported as synchronous")
+	}
+	for _, mend := range []func() error{primary.Restart, standby.Promote} {
+		primary.Crash()
+		w.expect(map[*node]int{a: 0, b: 0})
+		check(t, mend())
+		w.expect(map[*node]int{a: 3, b: 3})
+		w.expectProgress()
+	}
+}
+
+func TestNodeTakesOnlyWhatItHasMemoryFor(t *testing.T) {
+	w := newWorld(t)
+	large := w.start("large")
+	w.eventually("sizes are published", func() bool {
+		var total int
+		check(t, pgtest.Query(w.url, `SELECT sum(bytes) FROM timerd_sizes`, &total))
+		return total == testPartitions*partitionBytes
+	})
+	small := w.start("small", withMemory(partitionBytes*3/2))
+	w.expect(map[*node]int{large: 5, small: 1})
+	check(t, large.stop())
+	w.eventually("five are unowned", func() bool { return small.Status().Unowned == 5 })
+	small.memory.Store(6 * partitionBytes)
+	w.expect(map[*node]int{small: 6})
+}
+
+func TestNodeWithAWrongClockServesNothing(t *testing.T) {
+	w := newWorld(t)
+	_, err := Join(t.Context(), Config{URL: w.url, Advertise: "a", Partitions: testPartitions, Now: func() time.Time { return time.Now().Add(time.Hour) }})
+	if !errors.Is(err, ErrClock) {
+		t.Fatalf("joining an hour ahead: %v", err)
+	}
+	a, b := w.start("a"), w.start("b")
+	w.expect(map[*node]int{a: 3, b: 3})
+	a.skew.Store(-time.Minute)
+	w.expect(map[*node]int{a: 0, b: 6})
+	if s := a.Status(); !errors.Is(s.Err, ErrClock) || s.ClockOffset.Round(time.Minute) != -time.Minute {
+		t.Errorf("a minute behind: %+v", s)
+	}
+	a.skew.Store(0)
+	w.expect(map[*node]int{a: 3, b: 3})
+}
+
+func TestLostPartitionIsLoadedAgainUntilThatWorks(t *testing.T) {
+	w := newWorld(t)
+	a := w.start("a")
+	w.expect(map[*node]int{a: 6})
+	a.refuse.Store(true)
+	a.Lost(2, errors.New("an append failed"))
+	w.eventually("two loads have failed", func() bool {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		return len(w.logs[2]) > 3
+	})
+	a.refuse.Store(false)
+	w.expect(map[*node]int{a: 6})
+	if s := a.Status(); s.Lost == 0 || s.Acquired != 6+s.Lost {
+		t.Errorf("the status is %+v", s)
+	}
+}
+
+// BenchmarkTakeover times, at the default lease, how long a node's partitions go unserved.
+func BenchmarkTakeover(b *testing.B) {
+	for _, fault := range []string{"stop", "cut"} {
+		b.Run(fault, func(b *testing.B) {
+			w := &world{t: b, url: pgtest.Shared(b).Database(b)}
+			silent := func(_ *node, c *Config) { c.Logger = nil }
+			survivor := w.start("survivor", silent)
+			for i := 0; b.Loop(); i++ {
+				b.StopTimer()
+				link := pgtest.Shared(b).Proxy(b)
+				victim := w.start(fmt.Sprint(i), through(link), silent)
+				w.expect(map[*node]int{survivor: 3, victim: 3})
+				b.StartTimer()
+				if fault == "cut" {
+					link.Cut()
+				}
+				_ = victim.stop()
+				w.expect(map[*node]int{survivor: 6})
+			}
+		})
+	}
+}
