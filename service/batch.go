@@ -94,6 +94,7 @@ func (b *batchStream) apply(req *pb.BatchRequest) reply {
 
 func (b *batchStream) send(r reply) {
 	r.settle(b.ctx)
+	b.metrics.CountFailures(r.Errors)
 	_ = b.stream.Send(r.BatchResponse) // a failure ends the stream, which receive sees
 	r.release()
 	b.unsent.Dec()

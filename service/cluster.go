@@ -43,6 +43,7 @@ func (s *Server) joinCluster(ctx context.Context) (store, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.metrics.AddCluster(member)
 	s.cluster = &clusterStore{s: s, member: member, address: address, secret: hex.EncodeToString(member.Secret()), left: make(chan struct{})}
 	return s.cluster, nil
 }
@@ -107,7 +108,7 @@ func (c *clusterStore) close() error {
 
 // Load implements cluster.Host.
 func (c *clusterStore) Load(ctx context.Context, partition int, log journal.Log) error {
-	return c.s.node.Load(ctx, partition, log)
+	return c.s.node.Load(ctx, partition, c.s.metrics.Timed(log))
 }
 
 // Drop implements cluster.Host.

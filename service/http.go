@@ -16,6 +16,7 @@ func (s *Server) newHTTP() *http.Server {
 		health, _ := s.health.Check(r.Context(), &healthpb.HealthCheckRequest{})
 		probe(w, health.GetStatus() == healthpb.HealthCheckResponse_SERVING, "not ready")
 	})
+	mux.Handle("GET /metrics", s.metrics.Handler())
 	if s.cfg.Pprof {
 		mux.HandleFunc("GET /debug/pprof/", pprof.Index)
 		mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)

@@ -29,7 +29,8 @@ func (s *Server) openStore(ctx context.Context) (store, error) {
 		if err != nil {
 			return nil, err
 		}
-		st.log = log
+		s.metrics.AddDisk(log.DiskBytes)
+		st.log = s.metrics.Timed(log)
 	}
 	return st, nil
 }
