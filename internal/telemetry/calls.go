@@ -92,12 +92,17 @@ func (c calls) refuse(reason string) {
 	}
 }
 
+// CountCall counts the end of a call. Use it for those that are refused before any interceptor.
+func (m *Metrics) CountCall(fullMethod string, err error) {
+	if method := m.calls.methods[fullMethod]; method != nil {
+		m.calls.end(method, err)
+	}
+}
+
 // CountUnary is an interceptor. It goes first, so that it sees what others refuse.
 func (m *Metrics) CountUnary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	resp, err := handler(ctx, req)
-	if method := m.calls.methods[info.FullMethod]; method != nil {
-		m.calls.end(method, err)
-	}
+	m.CountCall(info.FullMethod, err)
 	return resp, err
 }
 

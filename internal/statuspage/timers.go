@@ -1,0 +1,82 @@
+package statuspage
+
+import (
+	"encoding/hex"
+	"fmt"
+	"net/http"
+	"strings"
+	"unicode/utf8"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/access"
+	"github.com/timerd/timerd/internal/queue"
+)
+
+const (
+	timersPerPage = 50
+	payloadShown  = 1 << 10
+)
+
+type timersView struct {
+	Timers []timerView `json:"timers,omitempty"`
+	Next   string      `json:"next"`
+}
+
+type timerView struct {
+	ID       string      `json:"id"`
+	State    string      `json:"state"`
+	Deadline int64       `json:"deadline"`
+	Options  *pb.Options `json:"options"`
+	Failed   uint32      `json:"failed"`
+	Error    string      `json:"error"`
+
+	Payload string `json:"payload"` // its start, as text or else in hex
+	Hex     bool   `json:"hex"`
+	Clipped bool   `json:"clipped"`
+	Size    int    `json:"size"`
+}
+
+// timers is one page of List. It takes the parameters queue, state, prefix and page.
+func (p *page) timers(r *http.Request) (*timersView, error) {
+	grant, err := p.Grant(r)
+	if err != nil {
+		return nil, err
+	}
+	query := r.URL.Query()
+	name, prefix := query.Get("queue"), query.Get("prefix")
+	if !grant.Allows(access.Read, name) {
+		return nil, fmt.Errorf("the token may not read queue %.64q", name)
+	}
+	state, known := pb.State_value["STATE_"+strings.ToUpper(query.Get("state"))]
+	if !known && query.Get("state") != "" {
+		return nil, queue.Errorf(pb.ReasonInvalidArgument, "state %.24q is not pending, ready, in_flight or dead", query.Get("state"))
+	}
+	if !utf8.ValidString(prefix) {
+		return nil, queue.Errorf(pb.ReasonInvalidArgument, "prefix %.24q is not UTF-8", prefix)
+	}
+	resp, refusal := p.List(r.Context(), &pb.ListRequest{
+		Queue: name, Filter: &pb.Filter{IdPrefix: prefix, State: pb.State(state)}, PageSize: timersPerPage, PageToken: query.Get("page"),
+	})
+	if refusal != nil {
+		return nil, refusal
+	}
+	v := &timersView{Next: resp.NextPageToken}
+	for _, t := range resp.Timers {
+		v.Timers = append(v.Timers, viewOf(t))
+	}
+	return v, nil
+}
+
+func viewOf(t *pb.Timer) timerView {
+	start := t.Payload[:min(len(t.Payload), payloadShown)]
+	v := timerView{
+		ID: t.Id, State: strings.ToLower(strings.TrimPrefix(t.State.String(), "STATE_")), Deadline: t.DeadlineMs,
+		Options: t.Options, Failed: t.FailedAttempts, Error: t.LastError,
+		Payload: strings.ToValidUTF8(string(start), ""), // the cut may fall inside a character
+		Hex:     !utf8.Valid(t.Payload), Clipped: len(start) < len(t.Payload), Size: len(t.Payload),
+	}
+	if v.Hex {
+		v.Payload = hex.EncodeToString(start)
+	}
+	return v
+}
