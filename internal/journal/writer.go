@@ -154,10 +154,12 @@ func (w *Writer) run(ctx context.Context) {
 		}
 		for r := w.seal(); r != nil; r = w.seal() {
 			if err := w.log.Append(ctx, w.Durable()+1, r.bytes); err != nil {
-				w.abandon(err)
-				if ctx.Err() == nil {
-					w.failed(err)
+				if ctx.Err() != nil {
+					w.abandon(ErrClosed)
+					return
 				}
+				w.abandon(err)
+				w.failed(err)
 				return
 			}
 			w.retire(r)
