@@ -44,7 +44,9 @@ func newLocal(node *queue.Node, set *shard.Set) *local {
 }
 
 func (l *local) apply(ctx context.Context, req *pb.BatchRequest) reply {
-	l.node.Admit(ctx)
+	if err := l.node.Admit(ctx); err != nil {
+		return refuse(req, err)
+	}
 	r := newReply()
 	r.commit = l.node.Apply(req, r.BatchResponse)
 	for _, answer := range r.Acks {

@@ -14,6 +14,9 @@ const (
 	// A node that has not run for this long was paused, and its clients were shut out.
 	stallAfter = int64(2 * time.Second)
 
+	// A partition that is in use logs the time this often.
+	noteTimeEvery = int64(time.Second)
+
 	// The wall clock counts as set once it is this far off. Running behind it
 	// makes timers late, but running ahead would make them early.
 	stepForward = millisecond
@@ -84,13 +87,27 @@ func (n *Node) checkClocks() {
 	}
 }
 
-// join starts a replayed partition's log time and numbers, and returns engine time.
-func (n *Node) join(p *partition) int64 {
+// join starts a replayed partition's log time and numbers. It returns, in log
+// time and in wall time, the latest deadline that an earlier owner may have sent.
+func (n *Node) join(p *partition) (sentByLog, sentByWall int64) {
 	n.checkClocks()
 	n.clockMu.Lock()
 	defer n.clockMu.Unlock()
 	now, offset := n.set.Now(), n.offset.Load()
 	p.origin = offset - p.skew
+	sentByWall = now + offset + int64(n.clockError)
+	sentByLog = sentByWall - p.skew
+	// Taken at its word, a clock that is behind the log would delay every timer by
+	// its error, and for good: putting it right counts as a step, which moves no delay.
+	if p.reached > sentByLog {
+		behind := p.reached - (now + p.origin)
+		n.log.Warn("the wall clock is behind the journal, so no downtime is counted", "partition", p.number, "by", time.Duration(behind))
+		sentByLog = p.reached + noteTimeEvery + int64(tick)
+		sentByWall = sentByLog + p.skew
+		p.origin, p.skew = p.origin+behind, p.skew-behind
+		p.stepped.Store(true)
+	}
+	p.reached = now + p.origin
 
 	// The wall clock keeps numbers rising even without a journal, or from an old backup.
 	floor := max(p.reserved, uint64(max(now+offset, 0)))
@@ -98,9 +115,8 @@ func (n *Node) join(p *partition) int64 {
 		n.numbers.Add(floor - last)
 	}
 	n.number(p) // logs the header
-	p.recovered = n.outageEnded(now)
 	n.partitions[p.number].Store(p)
-	return now
+	return sentByLog, sentByWall
 }
 
 func (n *Node) leave(p *partition) {
@@ -113,14 +129,32 @@ func (n *Node) leave(p *partition) {
 // keepTime makes a partition's wall-clock timers follow a step, and commits
 // the changes that no call is waiting for.
 func (n *Node) keepTime(ctx context.Context, p *partition) {
+	noted := n.numbers.Load()
 	n.every(ctx, func() {
 		if p.stepped.Swap(false) {
 			_ = n.scanAll(ctx, p, (*txn).followClock) // fails only with the partition
 		}
-		if p.writer != nil {
-			p.writer.Flush()
+		if p.writer == nil {
+			return
 		}
+		// Arming and sending both take a number, so an idle node writes nothing.
+		if last := n.numbers.Load(); last != noted && p.maybeNoteTime(n.set.Now()) {
+			noted = last
+		}
+		p.writer.Flush()
 	})
+}
+
+// maybeNoteTime logs how far log time has come. No firing waits for this header.
+func (p *partition) maybeNoteTime(now int64) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if now+p.origin-p.reached < noteTimeEvery {
+		return false
+	}
+	p.reached = now + p.origin
+	p.append(appendHeader(nil, p.header))
+	return true
 }
 
 func (tx *txn) followClock(k *key) {

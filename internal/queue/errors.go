@@ -26,5 +26,7 @@ func invalid(format string, args ...any) *Error {
 // ErrNotServing refuses a call for a partition that this node does not have loaded.
 var ErrNotServing = &Error{pb.ReasonNotServing, "timerd is starting, stopping or moving timers between nodes; nothing was changed, so try again"}
 
+var errJournalBehind = &Error{pb.ReasonNotServing, "the journal is far behind; nothing was changed, so try again"}
+
 // ErrOutcomeUnknown reports a call that was applied in memory and perhaps not committed.
 var ErrOutcomeUnknown = &Error{pb.ReasonOutcomeUnknown, "the journal did not confirm the call, which may or may not have been applied; see the server's log"}

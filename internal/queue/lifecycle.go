@@ -110,6 +110,8 @@ func (tx *txn) dueAt(tb *table, t *timer) int64 {
 	return due
 }
 
+func (k *key) hasGrace() bool { return k.t.Value.details != 0 && k.detailsOf(k.t).graceMs != 0 }
+
 // maybeGrace holds a due timer whose owner could not renew it during an outage.
 func (tx *txn) maybeGrace(tb *table, t *timer) bool {
 	f := &t.Value

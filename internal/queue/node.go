@@ -109,13 +109,18 @@ func (n *Node) Serves(partition int) bool {
 }
 
 // Admit waits while a journal is far behind. Calling it before Apply bounds
-// what a stalled disk can leave waiting in memory.
-func (n *Node) Admit(ctx context.Context) {
+// what a stalled disk can leave waiting in memory, provided that a caller who
+// gives up is refused.
+func (n *Node) Admit(ctx context.Context) *Error {
 	for i := range n.partitions {
 		if p := n.partitions[i].Load(); p != nil && p.writer != nil {
-			_ = p.writer.Admit(ctx) // the call itself will meet the failure
+			// Any other failure is the partition's, which the call itself will meet.
+			if p.writer.Admit(ctx) != nil && ctx.Err() != nil {
+				return errJournalBehind
+			}
 		}
 	}
+	return nil
 }
 
 func (n *Node) loaded() []*partition {

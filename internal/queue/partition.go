@@ -74,7 +74,7 @@ func (n *Node) Load(ctx context.Context, number int, log journal.Log) (err error
 		p.writer = journal.NewWriter(log, last, func(err error) { n.fail(p, err) })
 	}
 
-	now := n.join(p)
+	sentByLog, sentByWall := n.join(p)
 	// Replay may have seen records that were never confirmed. This commit confirms them.
 	if log != nil {
 		if err := p.writer.Wait(ctx, p.tail()); err != nil {
@@ -82,15 +82,31 @@ func (n *Node) Load(ctx context.Context, number int, log journal.Log) (err error
 		}
 	}
 	p.firing.Store(true)
-	timers := 0
+	timers, graceful := 0, false
 	err = n.scanAll(ctx, p, func(tx *txn, k *key) {
 		// Sending is not logged, so whatever was due may have been sent.
-		if tx.deadlineOf(k.table, k.t) <= now+int64(n.clockError) {
-			k.t.Value.flags |= flagSent
+		if f := &k.t.Value; f.has(flagWall) && f.deadline <= sentByWall || !f.has(flagWall) && f.deadline <= sentByLog {
+			f.flags |= flagSent
 		}
-		tx.place(k.table, k.t)
-		timers++
+		if timers++; k.hasGrace() {
+			graceful = true
+		} else {
+			tx.place(k.table, k.t)
+		}
 	})
+	if err != nil {
+		return err
+	}
+	// A grace counts from when its timer can be renewed, however long that scan took.
+	p.recovered = n.outageEnded(n.set.Now())
+	p.serving.Store(true)
+	if graceful {
+		err = n.scanAll(ctx, p, func(tx *txn, k *key) {
+			if k.hasGrace() {
+				tx.place(k.table, k.t)
+			}
+		})
+	}
 	if err != nil {
 		return err
 	}
@@ -99,7 +115,6 @@ func (n *Node) Load(ctx context.Context, number int, log journal.Log) (err error
 	p.cancel = cancel
 	p.upkeep.Go(func() { n.keepSpace(upkeep, p) })
 	p.upkeep.Go(func() { n.keepTime(upkeep, p) })
-	p.serving.Store(true)
 	if log != nil {
 		n.log.Info("recovered", "partition", number, "timers", timers, "bytes_read", p.written.Load(), "took", time.Since(started))
 	}

@@ -31,6 +31,7 @@ type header struct {
 	seed     uint64 // of the index's hash, kept so that page tokens outlast a restart
 	skew     int64  // wall time minus log time: the sum of the clock steps seen
 	reserved uint64 // generations and delivery numbers below this may have been used
+	reached  int64  // a log time that has passed
 }
 
 // An operation is one decoded item of a record. Its slices point into the record.
@@ -47,7 +48,8 @@ func appendHeader(b []byte, h header) []byte {
 	b = append(b, byte(opHeader), formatVersion)
 	b = binary.LittleEndian.AppendUint64(b, h.seed)
 	b = binary.LittleEndian.AppendUint64(b, uint64(h.skew))
-	return binary.LittleEndian.AppendUint64(b, h.reserved)
+	b = binary.LittleEndian.AppendUint64(b, h.reserved)
+	return binary.LittleEndian.AppendUint64(b, uint64(h.reached))
 }
 
 func appendQueue(b []byte, name string) []byte { return appendField(append(b, byte(opQueue)), name) }
@@ -95,7 +97,7 @@ func (r *reader) operation(op *operation) error {
 		if version := r.fixed(1)[0]; version > formatVersion {
 			return fmt.Errorf("its format is version %d and this timerd reads up to %d; run a newer timerd", version, formatVersion)
 		}
-		op.header = header{seed: r.uint64(), skew: int64(r.uint64()), reserved: r.uint64()}
+		op.header = header{seed: r.uint64(), skew: int64(r.uint64()), reserved: r.uint64(), reached: int64(r.uint64())}
 	case opPause:
 		op.paused = r.fixed(1)[0] != 0
 	case opQueue, opRemove, opUpdate, opPut:
