@@ -11,6 +11,18 @@ import (
 type Stats struct {
 	Queues []QueueStats // those with a timer, a watcher or a pause
 	Shards []ShardStats
+	Nodes  []NodeStats // empty unless this is a cluster
+	// MissingPartitions are those that no node answered for. Queues leaves their timers out.
+	MissingPartitions []uint32
+}
+
+// NodeStats describes one node of a cluster.
+type NodeStats struct {
+	Address    string
+	Partitions []uint32
+	// Partitions since the node started: taken up, handed over, and lost with a lease or a commit.
+	Acquired, Released, Lost uint64
+	Error                    string // why the node did not answer
 }
 
 // QueueStats counts a queue's timers by state.
@@ -31,7 +43,7 @@ type ShardStats struct {
 // Stats returns current counts.
 func (c *Client) Stats(ctx context.Context) (Stats, error) {
 	resp, err := unary(ctx, c, reads, pb.TimerServiceClient.Stats, &pb.StatsRequest{})
-	var stats Stats
+	stats := Stats{MissingPartitions: resp.GetMissingPartitions()}
 	for _, q := range resp.GetQueues() {
 		stats.Queues = append(stats.Queues, QueueStats{
 			Queue: q.Queue, Pending: q.Pending, Ready: q.Ready, InFlight: q.InFlight, Dead: q.Dead,
@@ -40,6 +52,11 @@ func (c *Client) Stats(ctx context.Context) (Stats, error) {
 	}
 	for _, s := range resp.GetShards() {
 		stats.Shards = append(stats.Shards, ShardStats{Shard: s.Shard, Live: s.Live, Zombies: s.Zombies})
+	}
+	for _, n := range resp.GetNodes() {
+		stats.Nodes = append(stats.Nodes, NodeStats{
+			Address: n.Address, Partitions: n.Partitions, Acquired: n.Acquired, Released: n.Released, Lost: n.Lost, Error: n.Error,
+		})
 	}
 	return stats, err
 }

@@ -1,0 +1,152 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/timerd/timerd/client"
+)
+
+// Stats is the command that counts timers.
+type Stats struct {
+	Queue string `short:"q" help:"Show only this queue (default: all)."`
+	Common
+}
+
+// Help adds examples to --help.
+func (*Stats) Help() string {
+	return `Queues are counted over the whole cluster, and shards on the node that answers.
+
+Examples:
+
+	timerd stats
+	timerd stats --queue orders --json`
+}
+
+type queueStats struct {
+	Queue         string `json:"queue"`
+	Pending       uint64 `json:"pending"`
+	Ready         uint64 `json:"ready"`
+	InFlight      uint64 `json:"in_flight"`
+	Dead          uint64 `json:"dead"`
+	Watchers      uint32 `json:"watchers"`
+	OldestReadyMs int64  `json:"oldest_ready_ms"`
+	Paused        bool   `json:"paused"`
+}
+
+type shardStats struct {
+	Shard   uint32 `json:"shard"`
+	Live    uint64 `json:"live"`
+	Zombies uint64 `json:"zombies"`
+}
+
+type nodeStats struct {
+	Address    string   `json:"address"`
+	Partitions []uint32 `json:"partitions"`
+	Acquired   uint64   `json:"acquired"`
+	Released   uint64   `json:"released"`
+	Lost       uint64   `json:"lost"`
+	Error      string   `json:"error,omitzero"`
+}
+
+// Run prints the counts.
+func (cmd *Stats) Run(ctx context.Context) error {
+	return cmd.with(ctx, func(c *client.Client) error {
+		stats, err := statsOf(ctx, c, cmd.Queue)
+		if err != nil {
+			return err
+		}
+		if len(stats.MissingPartitions) > 0 {
+			defer note("These counts are too low: no node answered for partitions %s.", numbers(stats.MissingPartitions))
+		}
+		if cmd.JSON {
+			return writeStatsJSON(&stats)
+		}
+		return cmp.Or(printQueues(stats.Queues), printNodes(stats.Nodes), printShards(stats.Shards))
+	})
+}
+
+// statsOf returns the stats with the queues in order: all of them, or the one named.
+func statsOf(ctx context.Context, c *client.Client, queue string) (client.Stats, error) {
+	stats, err := c.Stats(ctx)
+	stats.Queues = slices.DeleteFunc(stats.Queues, func(q client.QueueStats) bool { return queue != "" && q.Queue != queue })
+	slices.SortFunc(stats.Queues, func(a, b client.QueueStats) int { return strings.Compare(a.Queue, b.Queue) })
+	return stats, err
+}
+
+func writeStatsJSON(stats *client.Stats) error {
+	var out struct {
+		Queues  []queueStats `json:"queues"`
+		Shards  []shardStats `json:"shards"`
+		Nodes   []nodeStats  `json:"nodes,omitempty"`
+		Missing []uint32     `json:"missing_partitions,omitempty"`
+	}
+	for _, q := range stats.Queues {
+		out.Queues = append(out.Queues, queueStats{q.Queue, q.Pending, q.Ready, q.InFlight, q.Dead, q.Watchers, q.OldestReady.Milliseconds(), q.Paused})
+	}
+	for _, s := range stats.Shards {
+		out.Shards = append(out.Shards, shardStats(s))
+	}
+	for _, n := range stats.Nodes {
+		out.Nodes = append(out.Nodes, nodeStats(n))
+	}
+	out.Missing = stats.MissingPartitions
+	return writeJSON(os.Stdout, out)
+}
+
+func printQueues(queues []client.QueueStats) error {
+	if len(queues) == 0 {
+		_, err := fmt.Println("No timers.")
+		return err
+	}
+	rows := [][]string{{"QUEUE", "PENDING", "READY", "IN FLIGHT", "DEAD", "WATCHERS", "OLDEST READY", "NOTE"}}
+	for _, q := range queues {
+		remark := ""
+		switch {
+		case q.Paused:
+			remark = "paused"
+		case q.Ready > 0 && q.Watchers == 0:
+			remark = "no consumer"
+		}
+		rows = append(rows, []string{
+			plain(q.Queue), count(q.Pending), count(q.Ready), count(q.InFlight), count(q.Dead),
+			count(uint64(q.Watchers)), ifSet(roughly(q.OldestReady)), remark,
+		})
+	}
+	return printTable(rows)
+}
+
+func printNodes(nodes []client.NodeStats) error {
+	rows := [][]string{{"NODE", "PARTITIONS", "ACQUIRED", "RELEASED", "LOST", "ERROR"}}
+	for _, n := range nodes {
+		rows = append(rows, []string{
+			plain(n.Address), cmp.Or(numbers(n.Partitions), "none"), count(n.Acquired), count(n.Released), count(n.Lost), plain(n.Error),
+		})
+	}
+	return printSection(rows)
+}
+
+func numbers(partitions []uint32) string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(partitions), "[]"), " ", ",")
+}
+
+func printShards(shards []client.ShardStats) error {
+	rows := [][]string{{"SHARD", "LIVE", "ZOMBIES"}}
+	for _, s := range shards {
+		rows = append(rows, []string{fmt.Sprint(s.Shard), count(s.Live), count(s.Zombies)})
+	}
+	return printSection(rows)
+}
+
+// printSection adds a table below another, unless it is only a heading.
+func printSection(rows [][]string) error {
+	if len(rows) == 1 {
+		return nil
+	}
+	fmt.Println()
+	return printTable(rows)
+}

@@ -1,0 +1,65 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/timerd/timerd/client"
+)
+
+// Stop is the command that cancels a timer.
+type Stop struct {
+	ID           string `arg:"" help:"The timer to cancel."`
+	Force        bool   `help:"Also drop a firing that a consumer has already received, and its retries."`
+	IfGeneration uint64 `placeholder:"N" help:"Fail unless the timer has this generation."`
+	InQueue
+}
+
+// Help adds examples to --help.
+func (*Stop) Help() string {
+	return `Exits with 0 if the timer will not fire, 3 if there is none, and 4 if it is too late.
+
+Examples:
+
+	timerd stop order-42
+	timerd stop hook-9 --queue webhooks --force`
+}
+
+// Run stops the timer and says who won the race.
+func (cmd *Stop) Run(ctx context.Context) error {
+	return cmd.with(ctx, func(c *client.Client) error {
+		// Removing a dead timer is answered "too late", which is no failure of this command.
+		// A token may not be allowed to look, and then the plain answer stands.
+		before, _ := c.Get(ctx, cmd.Queue, cmd.ID)
+		outcome, err := c.Stop(ctx, client.Stop{Queue: cmd.Queue, ID: cmd.ID, Force: cmd.Force, IfGeneration: cmd.IfGeneration})
+		if err != nil {
+			return err
+		}
+		result, name := changeOf(cmd.Queue, cmd.ID, client.Result{Outcome: outcome}), cmd.name(cmd.ID)
+		switch {
+		case outcome == client.NotFound:
+			return cmd.refuse(result, cmd.notFound(cmd.ID))
+		case outcome == client.InTime:
+			return cmd.print(result, "Stopped %s", name)
+		case before.State == client.Dead:
+			return cmd.print(result, "Removed %s, which was dead", name)
+		case cmd.Force:
+			return cmd.print(result, "Dropped %s, which a consumer may already have seen", name)
+		}
+		return cmd.refuse(result, fail(exitConflict,
+			"too late to stop %s: it has fired, and is delivered until acked; use --force to drop it", name))
+	})
+}
+
+func (f *InQueue) notFound(id string) error {
+	return fail(exitNotFound, "no timer %s; it may have fired already, or be in another --queue", f.name(id))
+}
+
+// refuse returns err for an outcome that is a failure. Scripts still get the outcome.
+func (f *Common) refuse(result change, err error) error {
+	if f.JSON {
+		return errors.Join(err, writeJSON(os.Stdout, result))
+	}
+	return err
+}
