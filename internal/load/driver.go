@@ -16,8 +16,14 @@ type Driver struct {
 	Lanes  int // Batches in flight.
 	Batch  int // Timers in each.
 
-	// Progress, if set, counts the timers that have been answered for.
+	// Progress, if set, counts the timers answered for and the firings received.
 	Progress *atomic.Int64
+}
+
+func (d Driver) advance(timers int) {
+	if d.Progress != nil {
+		d.Progress.Add(int64(timers))
+	}
 }
 
 // A Pass says which of a plan's timers to visit, and when.
@@ -105,9 +111,7 @@ func (d Driver) visit(ctx context.Context, plan Plan, pass Pass, do func(Lane, [
 				if err := do(lane, batch); err != nil {
 					return err
 				}
-				if d.Progress != nil {
-					d.Progress.Add(int64(len(batch)))
-				}
+				d.advance(len(batch))
 			}
 			return nil
 		})

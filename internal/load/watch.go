@@ -36,7 +36,10 @@ func (d Driver) account(ctx context.Context, plan Plan) *Watch {
 func (w *Watch) consume() {
 	for _, queue := range w.ledger.plan.Queues {
 		w.consumers.Go(func() {
-			err := w.driver.Target.Consume(w.ctx, queue, w.ledger.receive)
+			err := w.driver.Target.Consume(w.ctx, queue, func(firings []Firing) {
+				w.ledger.receive(firings)
+				w.driver.advance(len(firings))
+			})
 			if err == nil {
 				err = errors.New("ended early")
 			}
