@@ -36,6 +36,14 @@ func (h *Heap[T]) Len() int { return h.n }
 // At returns the entry at index i: 0 is the head and Len()-1 the tail.
 func (h *Heap[T]) At(i int) Entry[T] { return *h.at(h.position(i)) }
 
+// Run returns up to limit entries that end at index i, for a fast scan. There
+// is at least one, and none is above another, so removing one cannot move those
+// before it. The slice is read-only, and valid until the heap changes.
+func (h *Heap[T]) Run(i, limit int) []Entry[T] {
+	p := h.position(i)
+	return h.span(max(p+1-limit, parent(p)+1, p&^(pageSize-1)), p+1)
+}
+
 // Push adds e.
 func (h *Heap[T]) Push(e Entry[T]) { h.Insert(e) }
 
@@ -52,11 +60,14 @@ func (h *Heap[T]) Pop() Entry[T] {
 }
 
 // Remove removes the entry at index i. Removing the tail moves no other entry.
-func (h *Heap[T]) Remove(i int) {
+func (h *Heap[T]) Remove(i int) { h.Delete(i) }
+
+// Delete is Remove, and reports whether the entry's parent took its place.
+// Otherwise no entry before index i has moved.
+func (h *Heap[T]) Delete(i int) (parentFell bool) {
 	h.position(i)
-	if tail := h.truncate(); i < h.n {
-		h.Replace(i, tail)
-	}
+	tail := h.truncate()
+	return i < h.n && h.Replace(i, tail) < i
 }
 
 // Replace swaps the entry at index i for e, and returns the index at which e
@@ -65,6 +76,10 @@ func (h *Heap[T]) Replace(i int, e Entry[T]) int {
 	p := h.position(i)
 	if p > root && h.before(&e, h.at(parent(p))) {
 		return h.up(p, e) - root
+	}
+	if firstChild(p) >= h.n+root { // three in four entries are leaves
+		*h.at(p) = e
+		return i
 	}
 	return h.down(p, e) - root
 }

@@ -33,6 +33,14 @@ func (a *pages[T]) family(p int) *[4]Entry[T] {
 	return (*[4]Entry[T])(a.rest[uint(p)/pageSize-1][i : i+4])
 }
 
+// span returns the positions from lo up to hi, which are on one page.
+func (a *pages[T]) span(lo, hi int) []Entry[T] {
+	if lo < pageSize {
+		return a.top[lo:hi]
+	}
+	return a.rest[lo/pageSize-1][lo%pageSize:][:hi-lo]
+}
+
 func (a *pages[T]) capacity() int { return len(a.top) + len(a.rest)*pageSize }
 
 // extend adds a position at the end and returns it.

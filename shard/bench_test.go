@@ -21,25 +21,21 @@ type timer interface {
 	Reset(time.Duration) bool
 }
 
-type afterFunc func(time.Duration, func()) timer
+// The workloads are generic so that slices hold plain pointers, as a program's
+// would, and not interfaces of twice the size.
+type afterFunc[T timer] = func(time.Duration, func()) T
 
-func runtimeAfterFunc(d time.Duration, f func()) timer { return time.AfterFunc(d, f) }
-
-func shardAfterFunc(set *shard.Set) afterFunc {
-	return func(d time.Duration, f func()) timer { return set.AfterFunc(d, f) }
-}
-
-func both(b *testing.B, workload func(*testing.B, afterFunc)) {
-	b.Run("shard", func(b *testing.B) { workload(b, shardAfterFunc(newSet(b))) })
-	b.Run("runtime", func(b *testing.B) { workload(b, runtimeAfterFunc) })
+func both(b *testing.B, ours func(*testing.B, afterFunc[*shard.Timer]), theirs func(*testing.B, afterFunc[*time.Timer])) {
+	b.Run("shard", func(b *testing.B) { ours(b, newSet(b).AfterFunc) })
+	b.Run("runtime", func(b *testing.B) { theirs(b, time.AfterFunc) })
 }
 
 // distant returns a delay of one to two hours.
 func distant() time.Duration { return time.Hour + rand.N(time.Hour) }
 
 // pending starts n distant timers, which last as long as the benchmark.
-func pending(b *testing.B, start afterFunc, n int) []timer {
-	timers := make([]timer, n)
+func pending[T timer](b *testing.B, start afterFunc[T], n int) []T {
+	timers := make([]T, n)
 	runtime.GC()
 	for i := range timers {
 		timers[i] = start(distant(), nothing)
@@ -51,7 +47,7 @@ func pending(b *testing.B, start afterFunc, n int) []timer {
 	return timers
 }
 
-func stopAll(timers []timer) {
+func stopAll[T timer](timers []T) {
 	for _, t := range timers {
 		t.Stop()
 	}
@@ -60,37 +56,76 @@ func stopAll(timers []timer) {
 }
 
 // inParallel gives each goroutine its own share of the timers.
-func inParallel(b *testing.B, timers []timer, op func(share []timer, i int)) {
+func inParallel[T timer](b *testing.B, timers []T, op func(share []T)) {
 	size := len(timers) / runtime.GOMAXPROCS(0)
 	var goroutines atomic.Int64
 	b.RunParallel(func(pb *testing.PB) {
 		share := timers[int(goroutines.Inc()-1)*size:][:size]
-		for i := 0; pb.Next(); i++ {
-			op(share, i)
+		for pb.Next() {
+			op(share)
 		}
 	})
 }
 
-func startStop(b *testing.B, start afterFunc) {
+func BenchmarkStartStop(b *testing.B)          { both(b, startStop, startStop) }
+func BenchmarkStartStopParallel(b *testing.B)  { both(b, startStopParallel, startStopParallel) }
+func BenchmarkReplace1k(b *testing.B)          { both(b, replace1k, replace1k) }
+func BenchmarkReplace1kParallel(b *testing.B)  { both(b, replace1kParallel, replace1kParallel) }
+func BenchmarkReplace1M(b *testing.B)          { both(b, replace1M, replace1M) }
+func BenchmarkReplace1MParallel(b *testing.B)  { both(b, replace1MParallel, replace1MParallel) }
+func BenchmarkResetLater(b *testing.B)         { both(b, resetLater, resetLater) }
+func BenchmarkResetLaterParallel(b *testing.B) { both(b, resetLaterParallel, resetLaterParallel) }
+func BenchmarkBurst(b *testing.B) {
+	both(b, serially(burst[*shard.Timer]), serially(burst[*time.Timer]))
+}
+func BenchmarkBurstParallel(b *testing.B) {
+	both(b, onEveryP(burst[*shard.Timer]), onEveryP(burst[*time.Timer]))
+}
+func BenchmarkLateness(b *testing.B) {
+	both(b, serially(lateness[*shard.Timer]), serially(lateness[*time.Timer]))
+}
+func BenchmarkLatenessParallel(b *testing.B) {
+	both(b, onEveryP(lateness[*shard.Timer]), onEveryP(lateness[*time.Timer]))
+}
+func BenchmarkLatenessBusy(b *testing.B) { both(b, latenessBusy, latenessBusy) }
+func BenchmarkMemory(b *testing.B) {
+	both(b, serially(memory[*shard.Timer]), serially(memory[*time.Timer]))
+}
+func BenchmarkMemoryParallel(b *testing.B) {
+	both(b, onEveryP(memory[*shard.Timer]), onEveryP(memory[*time.Timer]))
+}
+func BenchmarkStall(b *testing.B) {
+	both(b, serially(stall[*shard.Timer]), serially(stall[*time.Timer]))
+}
+func BenchmarkStallParallel(b *testing.B) {
+	both(b, onEveryP(stall[*shard.Timer]), onEveryP(stall[*time.Timer]))
+}
+
+func serially[T timer](workload func(*testing.B, afterFunc[T], int)) func(*testing.B, afterFunc[T]) {
+	return func(b *testing.B, start afterFunc[T]) { workload(b, start, 1) }
+}
+
+func onEveryP[T timer](workload func(*testing.B, afterFunc[T], int)) func(*testing.B, afterFunc[T]) {
+	return func(b *testing.B, start afterFunc[T]) { workload(b, start, runtime.GOMAXPROCS(0)) }
+}
+
+func startStop[T timer](b *testing.B, start afterFunc[T]) {
 	pending(b, start, million)
 	for b.Loop() {
 		start(time.Second, nothing).Stop()
 	}
 }
 
-func startStopParallel(b *testing.B, start afterFunc) {
-	inParallel(b, pending(b, start, million), func([]timer, int) { start(time.Second, nothing).Stop() })
+func startStopParallel[T timer](b *testing.B, start afterFunc[T]) {
+	inParallel(b, pending(b, start, million), func([]T) { start(time.Second, nothing).Stop() })
 }
-
-func BenchmarkStartStop(b *testing.B)         { both(b, startStop) }
-func BenchmarkStartStopParallel(b *testing.B) { both(b, startStopParallel) }
 
 // Package time cannot embed a timer. Beside a new timer each time, this also
 // measures the nearest that it has: one timer, reused.
 func BenchmarkEmbedded(b *testing.B) {
 	b.Run("shard", func(b *testing.B) {
 		set := newSet(b)
-		pending(b, shardAfterFunc(set), million)
+		pending(b, set.AfterFunc, million)
 		var t shard.Timer
 		t.Init(set, nothing)
 		for b.Loop() {
@@ -98,9 +133,9 @@ func BenchmarkEmbedded(b *testing.B) {
 			t.Stop()
 		}
 	})
-	b.Run("runtime", func(b *testing.B) { startStop(b, runtimeAfterFunc) })
+	b.Run("runtime", func(b *testing.B) { startStop(b, time.AfterFunc) })
 	b.Run("runtime-reused", func(b *testing.B) {
-		pending(b, runtimeAfterFunc, million)
+		pending(b, time.AfterFunc, million)
 		t := time.AfterFunc(time.Second, nothing)
 		for b.Loop() {
 			t.Reset(time.Second)
@@ -112,7 +147,7 @@ func BenchmarkEmbedded(b *testing.B) {
 func BenchmarkEmbeddedParallel(b *testing.B) {
 	b.Run("shard", func(b *testing.B) {
 		set := newSet(b)
-		pending(b, shardAfterFunc(set), million)
+		pending(b, set.AfterFunc, million)
 		b.RunParallel(func(pb *testing.PB) {
 			var t shard.Timer
 			t.Init(set, nothing)
@@ -122,51 +157,43 @@ func BenchmarkEmbeddedParallel(b *testing.B) {
 			}
 		})
 	})
-	b.Run("runtime", func(b *testing.B) { startStopParallel(b, runtimeAfterFunc) })
+	b.Run("runtime", func(b *testing.B) { startStopParallel(b, time.AfterFunc) })
 }
 
 // replaceOne stops a random timer and starts another.
-func replaceOne(start afterFunc, timers []timer) {
+func replaceOne[T timer](start afterFunc[T], timers []T) {
 	t := &timers[rand.N(len(timers))]
 	(*t).Stop()
 	*t = start(distant(), nothing)
 }
 
-func replace(b *testing.B, n int) {
-	both(b, func(b *testing.B, start afterFunc) {
-		timers := pending(b, start, n)
-		for b.Loop() {
-			replaceOne(start, timers)
-		}
-	})
+func replace[T timer](b *testing.B, start afterFunc[T], n int) {
+	timers := pending(b, start, n)
+	for b.Loop() {
+		replaceOne(start, timers)
+	}
 }
 
-func replaceParallel(b *testing.B, n int) {
-	both(b, func(b *testing.B, start afterFunc) {
-		inParallel(b, pending(b, start, n), func(share []timer, _ int) { replaceOne(start, share) })
-	})
+func replaceParallel[T timer](b *testing.B, start afterFunc[T], n int) {
+	inParallel(b, pending(b, start, n), func(share []T) { replaceOne(start, share) })
 }
 
-func BenchmarkReplace1k(b *testing.B)         { replace(b, 1000) }
-func BenchmarkReplace1kParallel(b *testing.B) { replaceParallel(b, 1000) }
-func BenchmarkReplace1M(b *testing.B)         { replace(b, million) }
-func BenchmarkReplace1MParallel(b *testing.B) { replaceParallel(b, million) }
+func replace1k[T timer](b *testing.B, start afterFunc[T])         { replace(b, start, 1000) }
+func replace1M[T timer](b *testing.B, start afterFunc[T])         { replace(b, start, million) }
+func replace1kParallel[T timer](b *testing.B, start afterFunc[T]) { replaceParallel(b, start, 1000) }
+func replace1MParallel[T timer](b *testing.B, start afterFunc[T]) { replaceParallel(b, start, million) }
 
-func postponeOne(timers []timer, _ int) { timers[rand.N(len(timers))].Reset(3 * time.Hour) }
+func postponeOne[T timer](timers []T) { timers[rand.N(len(timers))].Reset(3 * time.Hour) }
 
-func BenchmarkResetLater(b *testing.B) {
-	both(b, func(b *testing.B, start afterFunc) {
-		timers := pending(b, start, million)
-		for b.Loop() {
-			postponeOne(timers, 0)
-		}
-	})
+func resetLater[T timer](b *testing.B, start afterFunc[T]) {
+	timers := pending(b, start, million)
+	for b.Loop() {
+		postponeOne(timers)
+	}
 }
 
-func BenchmarkResetLaterParallel(b *testing.B) {
-	both(b, func(b *testing.B, start afterFunc) {
-		inParallel(b, pending(b, start, million), postponeOne)
-	})
+func resetLaterParallel[T timer](b *testing.B, start afterFunc[T]) {
+	inParallel(b, pending(b, start, million), postponeOne)
 }
 
 // everywhere runs f on n goroutines, and waits for them.
@@ -185,40 +212,35 @@ func everywhere(n int, f func(i int)) {
 
 // burst reports the time from the first deadline to the last callback, for a
 // million timers due within 10 ms.
-func burst(b *testing.B, starters int) {
-	both(b, func(b *testing.B, start afterFunc) {
-		var total time.Duration
-		for b.Loop() {
-			runtime.GC()
-			each := million / starters
-			left, done := atomic.NewInt64(int64(each*starters)), make(chan struct{})
-			count := func() {
-				if left.Dec() == 0 {
-					close(done)
-				}
+func burst[T timer](b *testing.B, start afterFunc[T], starters int) {
+	var total time.Duration
+	for b.Loop() {
+		runtime.GC()
+		each := million / starters
+		left, done := atomic.NewInt64(int64(each*starters)), make(chan struct{})
+		count := func() {
+			if left.Dec() == 0 {
+				close(done)
 			}
-			first := time.Now().Add(time.Second)
-			everywhere(starters, func(int) {
-				for range each {
-					start(time.Until(first)+rand.N(10*time.Millisecond), count)
-				}
-			})
-			if time.Now().After(first) {
-				b.Fatal("timers came due before all had started")
-			}
-			<-done
-			total += time.Since(first)
 		}
-		b.ReportMetric(float64(total)/float64(b.N), "ns/op")
-	})
+		first := time.Now().Add(time.Second)
+		everywhere(starters, func(int) {
+			for range each {
+				start(time.Until(first)+rand.N(10*time.Millisecond), count)
+			}
+		})
+		if time.Now().After(first) {
+			b.Fatal("timers came due before all had started")
+		}
+		<-done
+		total += time.Since(first)
+	}
+	b.ReportMetric(float64(total)/float64(b.N), "ns/op")
 }
-
-func BenchmarkBurst(b *testing.B)         { burst(b, 1) }
-func BenchmarkBurstParallel(b *testing.B) { burst(b, runtime.GOMAXPROCS(0)) }
 
 // lateness reports how long after its deadline a callback starts. Each of the
 // goroutines waits for one timer of 1 to 3 ms at a time.
-func lateness(b *testing.B, start afterFunc, goroutines int) {
+func lateness[T timer](b *testing.B, start afterFunc[T], goroutines int) {
 	const each = 500
 	var all []time.Duration
 	for b.Loop() {
@@ -243,32 +265,22 @@ func lateness(b *testing.B, start afterFunc, goroutines int) {
 	b.ReportMetric(float64(all[len(all)*99/100])/1e3, "p99-µs")
 }
 
-func BenchmarkLateness(b *testing.B) {
-	both(b, func(b *testing.B, start afterFunc) { lateness(b, start, 1) })
-}
-
-func BenchmarkLatenessParallel(b *testing.B) {
-	both(b, func(b *testing.B, start afterFunc) { lateness(b, start, runtime.GOMAXPROCS(0)) })
-}
-
-// BenchmarkLatenessBusy keeps every P occupied by goroutines that take turns
+// latenessBusy keeps every P occupied by goroutines that take turns
 // every 50 µs, as a loaded server's do.
-func BenchmarkLatenessBusy(b *testing.B) {
-	both(b, func(b *testing.B, start afterFunc) {
-		var stop atomic.Bool
-		defer stop.Store(true)
-		for range 2 * runtime.GOMAXPROCS(0) {
-			go func() {
-				for !stop.Load() {
-					for began := time.Now(); time.Since(began) < 50*time.Microsecond; {
-						nothing()
-					}
-					runtime.Gosched()
+func latenessBusy[T timer](b *testing.B, start afterFunc[T]) {
+	var stop atomic.Bool
+	defer stop.Store(true)
+	for range 2 * runtime.GOMAXPROCS(0) {
+		go func() {
+			for !stop.Load() {
+				for began := time.Now(); time.Since(began) < 50*time.Microsecond; {
+					nothing()
 				}
-			}()
-		}
-		lateness(b, start, 1)
-	})
+				runtime.Gosched()
+			}
+		}()
+	}
+	lateness(b, start, 1)
 }
 
 func heapInUse() float64 {
@@ -279,53 +291,43 @@ func heapInUse() float64 {
 }
 
 // memory reports the live heap per pending timer, its heap entry included.
-func memory(b *testing.B, starters int) {
-	both(b, func(b *testing.B, start afterFunc) {
-		timers := make([]timer, million/starters*starters)
-		var total float64
-		for b.Loop() {
-			before := heapInUse()
-			everywhere(starters, func(g int) {
-				for i := g; i < len(timers); i += starters {
-					timers[i] = start(distant(), nothing)
-				}
-			})
-			// Later rounds would reuse arrays that the runtime never gives back.
-			total = max(total, heapInUse()-before)
-			stopAll(timers)
-			clear(timers)
-		}
-		b.ReportMetric(0, "ns/op")
-		b.ReportMetric(total/float64(len(timers)), "B/timer")
-	})
+func memory[T timer](b *testing.B, start afterFunc[T], starters int) {
+	timers := make([]T, million/starters*starters)
+	var total float64
+	for b.Loop() {
+		before := heapInUse()
+		everywhere(starters, func(g int) {
+			for i := g; i < len(timers); i += starters {
+				timers[i] = start(distant(), nothing)
+			}
+		})
+		// Later rounds would reuse arrays that the runtime never gives back.
+		total = max(total, heapInUse()-before)
+		stopAll(timers)
+		clear(timers)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(total/float64(len(timers)), "B/timer")
 }
-
-func BenchmarkMemory(b *testing.B)         { memory(b, 1) }
-func BenchmarkMemoryParallel(b *testing.B) { memory(b, runtime.GOMAXPROCS(0)) }
 
 // stall reports the longest that one stop and start took, while as many timers
 // as the five million pending are replaced. The collector runs as usual.
-func stall(b *testing.B, goroutines int) {
-	both(b, func(b *testing.B, start afterFunc) {
-		timers := pending(b, start, 5*million)
-		size := len(timers) / goroutines
-		longest := make([]time.Duration, goroutines)
-		for b.Loop() {
-			everywhere(goroutines, func(g int) {
-				share, began := timers[g*size:][:size], time.Now()
-				var last, worst time.Duration
-				for range size {
-					replaceOne(start, share)
-					now := time.Since(began)
-					last, worst = now, max(worst, now-last)
-				}
-				longest[g] = max(longest[g], worst)
-			})
-		}
-		b.ReportMetric(0, "ns/op")
-		b.ReportMetric(float64(slices.Max(longest))/1e6, "stall-ms")
-	})
+func stall[T timer](b *testing.B, start afterFunc[T], goroutines int) {
+	timers := pending(b, start, 5*million)
+	size := len(timers) / goroutines
+	longest := make([]time.Duration, goroutines)
+	for b.Loop() {
+		everywhere(goroutines, func(g int) {
+			share, began := timers[g*size:][:size], time.Now()
+			var last, worst time.Duration
+			for range size {
+				replaceOne(start, share)
+				now := time.Since(began)
+				last, worst = now, max(worst, now-last)
+			}
+			longest[g] = max(longest[g], worst)
+		})
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(slices.Max(longest))/1e6, "stall-ms")
 }
-
-func BenchmarkStall(b *testing.B)         { stall(b, 1) }
-func BenchmarkStallParallel(b *testing.B) { stall(b, runtime.GOMAXPROCS(0)) }

@@ -33,11 +33,18 @@ type Alarm interface {
 // PortableClock returns a clock made of package time alone. It is the default
 // on systems other than Linux, and the one to use in a [testing/synctest]
 // bubble, where it must be made inside the bubble.
-func PortableClock() Clock { return &portableClock{epoch: time.Now()} }
+func PortableClock() Clock { return newPortableClock() }
 
-type portableClock struct{ epoch time.Time }
+var loaded = time.Now()
 
-func (c *portableClock) Now() int64 { return int64(time.Since(c.epoch)) }
+// uptime is what every clock of this package counts from its own origin.
+func uptime() int64 { return int64(time.Since(loaded)) }
+
+type portableClock struct{ origin int64 }
+
+func newPortableClock() *portableClock { return &portableClock{origin: uptime()} }
+
+func (c *portableClock) Now() int64 { return uptime() - c.origin }
 
 func (c *portableClock) NewAlarm(ring func()) Alarm {
 	return &portableAlarm{clock: c, timer: stoppedTimer(ring)}

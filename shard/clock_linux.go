@@ -3,12 +3,11 @@ package shard
 import (
 	"os"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-func systemClock() Clock { return &timerfdClock{portableClock{epoch: time.Now()}} }
+func sharpen(c *portableClock) Clock { return &timerfdClock{*c} }
 
 // timerfdClock makes runtime timers punctual. A busy program runs them on time,
 // but an idle one sleeps in epoll, for whole milliseconds. So each alarm has a

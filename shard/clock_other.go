@@ -2,4 +2,4 @@
 
 package shard
 
-func systemClock() Clock { return PortableClock() }
+func sharpen(c *portableClock) Clock { return c }

@@ -15,27 +15,6 @@ import (
 // record makes a Slot fill a cache line, as a real one would.
 type record [48]byte
 
-// manualClock shows whatever time it is told to, and leaves the waiting to the
-// portable clock, so that millions of timers can come due at one instant.
-type manualClock struct {
-	now    atomic.Int64
-	alarms []shard.Alarm
-}
-
-func (c *manualClock) Now() int64 { return c.now.Load() }
-
-func (c *manualClock) NewAlarm(ring func()) shard.Alarm {
-	c.alarms = append(c.alarms, shard.PortableClock().NewAlarm(ring))
-	return c.alarms[len(c.alarms)-1]
-}
-
-func (c *manualClock) jump(to int64) {
-	c.now.Store(to)
-	for _, a := range c.alarms {
-		a.Set(0)
-	}
-}
-
 // BenchmarkGroup takes a slab of Slots through their life, and reports the time
 // per Slot of each stage.
 func BenchmarkGroup(b *testing.B) {
@@ -69,7 +48,7 @@ func BenchmarkGroup(b *testing.B) {
 }
 
 func groupLife(n int, when func(int) int64, measure func(stage string, f func())) {
-	clock := new(manualClock)
+	clock := new(fakeClock)
 	set := shard.New(shard.WithClock(clock))
 	defer set.Close()
 	left, done := atomic.NewInt64(int64(n)), make(chan struct{})
@@ -92,7 +71,7 @@ func groupLife(n int, when func(int) int64, measure func(stage string, f func())
 	}
 	measure("start", startAll(0))
 	measure("fire", func() {
-		clock.jump(int64(3 * time.Hour))
+		clock.advance(3 * time.Hour)
 		<-done
 	})
 	startAll(4 * time.Hour)()

@@ -22,6 +22,7 @@ const MaxShards = 256
 // while nothing is due.
 type Set struct {
 	clock  Clock
+	system *portableClock // what clock reads, unless the user gave one
 	slice  time.Duration
 	shards []*shard
 
@@ -74,10 +75,11 @@ func New(opts ...Option) *Set {
 	for _, opt := range opts {
 		opt(&c)
 	}
-	if c.clock == nil {
-		c.clock = systemClock()
-	}
 	s := &Set{clock: c.clock, slice: c.slice, shards: make([]*shard, c.shards)}
+	if s.clock == nil {
+		s.system = newPortableClock()
+		s.clock = sharpen(s.system)
+	}
 	s.unplaced.set = s
 	for i := range s.shards {
 		s.shards[i] = newShard(s, uint8(i))

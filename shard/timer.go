@@ -56,11 +56,19 @@ func (t *Timer) Stop() bool {
 // Reset makes t fire once d has passed. It reports true if that moved a pending
 // firing, and false if t had fired or been stopped, and so will fire anew.
 func (t *Timer) Reset(d time.Duration) bool {
+	// Reading the clock waits for every load before it. So it comes first, and
+	// the likely cache miss on t overlaps with what the caller does next.
+	now := uptime()
 	sh := t.home.Load()
 	if sh == nil {
 		panic("shard: Reset called on a Timer before Init")
 	}
-	return t.resetAt(sh, after(sh.set.Now(), d))
+	if system := sh.set.system; system != nil {
+		now -= system.origin
+	} else {
+		now = sh.set.Now()
+	}
+	return t.resetAt(sh, after(now, d))
 }
 
 func (t *Timer) resetAt(sh *shard, when int64) (wasArmed bool) {

@@ -24,6 +24,10 @@ type Heap struct {
 	cursor  int    // the sweep has yet to visit the indexes below this
 	counts  Counts // but for those that the ledger keeps
 
+	// suspectTwins makes a sweep part entries that share a fingerprint. That
+	// costs time, so it is done only for zombies that outlast ordinary sweeps.
+	suspectTwins bool
+
 	ledger
 }
 
@@ -88,6 +92,7 @@ func (h *Heap) Start(t *State, when int64) (wasArmed bool) {
 	if h.starts++; h.starts%startsPerStep == 0 {
 		h.Sweep()
 	}
+	h.check()
 	return w > 0
 }
 
@@ -124,10 +129,7 @@ func (h *Heap) Fire(now int64, due []Due) []Due {
 		return due
 	}
 	var taken [Step]entry
-	n := 0
-	for ; n < Step && h.Next() <= now; n++ {
-		taken[n] = h.entries.Pop()
-	}
+	n := h.entries.PopDue(now, taken[:])
 	// Plain loads overlap their cache misses; the swaps below would not.
 	for _, e := range taken[:n] {
 		e.Ptr.word.Load()
@@ -137,6 +139,7 @@ func (h *Heap) Fire(now int64, due []Due) []Due {
 			due = append(due, Due{e.Ptr, kind})
 		}
 	}
+	h.check()
 	return due
 }
 
@@ -191,4 +194,5 @@ func (h *Heap) Clear(keep uint8) {
 	for _, e := range kept {
 		h.entries.Push(e)
 	}
+	h.check()
 }

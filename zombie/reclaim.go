@@ -23,6 +23,7 @@ func (h *Heap) cleanTail(limit int) {
 // before each removal from the head, which would otherwise sift a zombie down
 // the whole heap.
 func (h *Heap) CleanHead() {
+	defer h.check()
 	for range lookahead {
 		h.cleanTail(4)
 		if h.entries.Len() == 0 {
@@ -47,6 +48,11 @@ func (h *Heap) Crowded() bool { return h.Zombies() > h.entries.Len()/4 }
 
 // BeginSweep starts a sweep however few the zombies, unless one is under way.
 func (h *Heap) BeginSweep() {
+	h.suspectTwins = true
+	h.maybeBeginSweep()
+}
+
+func (h *Heap) maybeBeginSweep() {
 	if h.cursor == 0 && h.Zombies() > 0 {
 		h.cursor = h.entries.Len()
 		h.counts.Sweeps++
@@ -62,39 +68,59 @@ func (h *Heap) Sweeping() bool { return h.cursor > 0 }
 // visited already. A Start between steps can push an entry down past the
 // cursor; if that is a zombie, it waits for the next sweep.
 func (h *Heap) Sweep() {
+	if h.cursor == 0 && h.Crowded() {
+		h.maybeBeginSweep()
+	}
 	if h.cursor == 0 {
-		if !h.Crowded() {
-			return
-		}
-		h.BeginSweep()
+		return
 	}
-	i := min(h.cursor, h.entries.Len())
-	// Plain loads overlap their cache misses.
-	for j := max(0, i-Step); j < i; j++ {
-		h.entries.At(j).Ptr.word.Load()
+	h.cursor = min(h.cursor, h.entries.Len())
+	for budget := Step; budget > 0 && h.cursor > 0; {
+		budget -= h.sweepRun(budget)
 	}
-	for budget := Step; budget > 0 && i > 0; budget-- {
-		e := h.entries.At(i - 1)
+	if h.cursor == 0 || h.Zombies() == 0 {
+		h.cursor, h.suspectTwins = 0, h.Crowded()
+	}
+	h.check()
+}
+
+// sweepRun moves the cursor over at most limit entries, and returns how many.
+func (h *Heap) sweepRun(limit int) int {
+	run := h.entries.Run(h.cursor-1, limit)
+	h.cursor -= len(run)
+
+	// This loop has no branch to mispredict, so its cache misses overlap.
+	var suspects [Step]uint8
+	n := 0
+	for i, e := range run {
+		suspects[n%Step] = uint8(i)
+		n += e.Ptr.suspect()
+	}
+	for n--; n >= 0; n-- {
+		h.sweepAt(h.cursor + int(suspects[n]))
+	}
+	return len(run)
+}
+
+// sweepAt reclaims zombies until the entry at index i is not one: a gap may be
+// filled by its parent, which the cursor would otherwise miss.
+func (h *Heap) sweepAt(i int) {
+	for i < h.entries.Len() {
+		e := h.entries.At(i)
 		switch t := e.Ptr; {
-		case t.stale == 0 && t.Armed():
-			i--
 		case t.reclaim(e.When):
-			// The gap may be filled by its parent, so look at it again.
-			h.entries.Remove(i - 1)
 			h.counts.ReclaimedSweep++
-			i = min(i, h.entries.Len())
-		case t.stale > 0:
-			// A stale twin would pass for current for ever. Moving this
-			// entry by a nanosecond gives the twin away.
-			if h.entries.Replace(i-1, t.rekey(e.When-1)) == i-1 {
-				i--
+			if !h.entries.Delete(i) {
+				return
+			}
+		case t.stale > 0 && h.suspectTwins:
+			// A stale entry with the same fingerprint would pass for current
+			// for ever. Moving this one by a nanosecond gives it away.
+			if h.entries.Replace(i, t.rekey(e.When-1)) == i {
+				return
 			}
 		default:
-			i-- // revived just now
+			return
 		}
-	}
-	h.cursor = i
-	if h.Zombies() == 0 {
-		h.cursor = 0
 	}
 }

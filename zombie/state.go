@@ -81,6 +81,11 @@ func (t *State) current(when, w int64) bool {
 	return t.stale == 0 || w != retired && t.key == fingerprint(when) && when < max(w, -w)
 }
 
+// suspect returns 1 if any entry of t may be a zombie, and otherwise 0.
+func (t *State) suspect() int {
+	return int(uint64(t.word.Load()|-int64(t.stale)) >> 63)
+}
+
 // release gives up t's current entry, unless the word is no longer w. After it
 // t may be starting in another heap, so the caller must not touch it.
 func (t *State) release(w int64) bool {

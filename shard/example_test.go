@@ -1,0 +1,100 @@
+package shard_test
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/timerd/timerd/shard"
+)
+
+func Example() {
+	set := shard.New()
+	defer set.Close()
+
+	paid := set.AfterFunc(time.Hour, func() { fmt.Println("order 1 expired") })
+	fmt.Println("order 1 paid in time:", paid.Stop())
+
+	expired := make(chan string)
+	set.AfterFunc(time.Millisecond, func() { expired <- "order 2 expired" })
+	fmt.Println(<-expired)
+	// Output:
+	// order 1 paid in time: true
+	// order 2 expired
+}
+
+func ExampleTimer_Init() {
+	set := shard.New()
+	defer set.Close()
+
+	type conn struct {
+		idle   shard.Timer
+		closed chan struct{}
+	}
+	c := &conn{closed: make(chan struct{})}
+	c.idle.Init(set, func() { close(c.closed) })
+	c.idle.Reset(time.Millisecond) // and again for each packet, without allocating
+
+	<-c.closed
+	fmt.Println("closed when idle")
+	// Output: closed when idle
+}
+
+func ExampleSet_Every() {
+	set := shard.New()
+	defer set.Close()
+
+	ticks := make(chan string, 1)
+	ticker := set.Every(time.Millisecond, func() {
+		select {
+		case ticks <- "tick":
+		default:
+		}
+	})
+	defer ticker.Stop()
+	fmt.Println(<-ticks, <-ticks)
+	// Output: tick tick
+}
+
+func ExampleSet_WithTimeout() {
+	set := shard.New()
+	defer set.Close()
+
+	ctx, cancel := set.WithTimeout(context.Background(), time.Millisecond)
+	defer cancel()
+	<-ctx.Done()
+	fmt.Println(ctx.Err())
+	// Output: context deadline exceeded
+}
+
+func ExampleSet_Stats() {
+	set := shard.New(shard.WithShards(1))
+	defer set.Close()
+
+	set.AfterFunc(time.Hour, func() {})
+	set.AfterFunc(time.Hour, func() {}).Stop()
+	for i, s := range set.Stats() {
+		fmt.Printf("shard %d: %d live, %d stopped\n", i, s.Live, s.Marked)
+	}
+	// Output: shard 0: 1 live, 1 stopped
+}
+
+func ExampleGroup() {
+	set := shard.New()
+	defer set.Close()
+
+	expired := make(chan int)
+	group := shard.NewGroup(set, func(due []*shard.Slot[int]) {
+		for _, slot := range due {
+			expired <- slot.Value
+		}
+	})
+	sessions := make([]shard.Slot[int], 1000)
+	for i := range sessions {
+		sessions[i].Value = i
+		group.Start(&sessions[i], set.Now()+int64(time.Hour))
+	}
+	group.Start(&sessions[42], set.Now())
+	fmt.Println("session", <-expired, "expired")
+	// Output: session 42 expired
+}

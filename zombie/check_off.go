@@ -1,0 +1,5 @@
+//go:build !invariants
+
+package zombie
+
+func (*Heap) check() {}
