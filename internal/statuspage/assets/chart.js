@@ -25,7 +25,8 @@ export function logarithmic(values) {
 }
 
 // chart draws a line for each of series, which are [field, name, tone].
-export function chart(section, { samples, now, span }, series, makeScale) {
+export function chart(section, { samples, now, span: longest }, series, makeScale) {
+  const span = Math.min(Math.max(now - (samples[0]?.at ?? now), 30_000), longest);
   const canvas = section.querySelector("svg");
   const { width, height } = canvas.getBoundingClientRect();
   const shown = samples.filter((sample) => sample.at >= now - span);
@@ -37,8 +38,9 @@ export function chart(section, { samples, now, span }, series, makeScale) {
     svg("line", { x1: margin.left, x2: width - margin.right, y1: y(tick), y2: y(tick) }),
     svg("text", { x: margin.left - 8, y: y(tick) + 4, "text-anchor": "end" }, scale.format(tick)),
   ]);
-  for (let ago = 0; ago < span; ago += 60_000) {
-    const label = ago ? `−${ago / 60_000} min` : "now";
+  const step = span < 60_000 ? 10_000 : span < 150_000 ? 30_000 : 60_000;
+  for (let ago = 0; ago < span; ago += step) {
+    const label = ago ? `−${duration(ago / 1000)}` : "now";
     grid.push(svg("text", { x: x(now - ago), y: height - 3, "text-anchor": ago ? "middle" : "end" }, label));
   }
   const lines = series.map(([field, , tone]) => {

@@ -1,0 +1,226 @@
+# Run with: promtool test rules alerts_test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a node that stops answering is down, and a restart is not
+    interval: 1m
+    input_series:
+      - {series: 'up{job="timerd",instance="a"}', values: 1 0 1 1 0x10}
+    alert_rule_test:
+      - {alertname: TimerdDown, eval_time: 2m, exp_alerts: []}
+      - alertname: TimerdDown
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: timerd, instance: a}
+            exp_annotations: {summary: "Prometheus cannot reach a."}
+
+  - name: a job whose targets have all gone is down
+    interval: 1m
+    input_series:
+      - {series: 'up{job="other"}', values: 1x10}
+    alert_rule_test:
+      - alertname: TimerdDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: timerd}
+            exp_annotations: {summary: "Prometheus cannot reach any timerd."}
+
+  - name: due timers need a consumer, unless the queue is paused
+    interval: 1m
+    input_series:
+      - {series: 'timerd_queue_oldest_ready_seconds{queue="orphan"}', values: 0+60x20}
+      - {series: 'timerd_queue_watchers{queue="orphan"}', values: 0x20}
+      - {series: 'timerd_queue_paused{queue="orphan"}', values: 0x20}
+      - {series: 'timerd_queue_oldest_ready_seconds{queue="paused"}', values: 0+60x20}
+      - {series: 'timerd_queue_watchers{queue="paused"}', values: 0x20}
+      - {series: 'timerd_queue_paused{queue="paused"}', values: 1x20}
+      - {series: 'timerd_queue_oldest_ready_seconds{queue="idle"}', values: 0x20}
+      - {series: 'timerd_queue_watchers{queue="idle"}', values: 0x20}
+      - {series: 'timerd_queue_paused{queue="idle"}', values: 0x20}
+      - {series: 'timerd_queue_oldest_ready_seconds{queue="watched"}', values: 0+60x20}
+      - {series: 'timerd_queue_watchers{queue="watched"}', values: 1x20}
+      - {series: 'timerd_queue_paused{queue="watched"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: TimerdNoConsumer, eval_time: 3m, exp_alerts: []}
+      - alertname: TimerdNoConsumer
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, queue: orphan}
+            exp_annotations: {summary: "Queue orphan has due timers and no consumer."}
+
+  - name: a consumer that comes and goes leaves a backlog
+    interval: 1m
+    input_series:
+      - {series: 'timerd_queue_oldest_ready_seconds{queue="flapping"}', values: 0+60x12}
+      - {series: 'timerd_queue_watchers{queue="flapping"}', values: 0 1 0 1 0 1 0 1 0 1 0 1 0}
+      - {series: 'timerd_queue_paused{queue="flapping"}', values: 0x12}
+      - {series: 'timerd_queue_oldest_ready_seconds{queue="paused"}', values: 0+60x12}
+      - {series: 'timerd_queue_watchers{queue="paused"}', values: 1x12}
+      - {series: 'timerd_queue_paused{queue="paused"}', values: 1x12}
+      - {series: 'timerd_queue_oldest_ready_seconds{queue="busy"}', values: 20x12}
+      - {series: 'timerd_queue_watchers{queue="busy"}', values: 1x12}
+      - {series: 'timerd_queue_paused{queue="busy"}', values: 0x12}
+    alert_rule_test:
+      - {alertname: TimerdNoConsumer, eval_time: 12m, exp_alerts: []}
+      - {alertname: TimerdBacklog, eval_time: 10m, exp_alerts: []}
+      - alertname: TimerdBacklog
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, queue: flapping}
+            exp_annotations: {summary: "Queue flapping is 12m 0s behind."}
+
+  - name: 2% of firings late is too many, and 0.5% is not
+    interval: 1m
+    input_series:
+      - {series: 'timerd_fire_lateness_seconds_bucket{instance="a",le="1"}', values: 0+980x20}
+      - {series: 'timerd_fire_lateness_seconds_bucket{instance="a",le="2"}', values: 0+1000x20}
+      - {series: 'timerd_fire_lateness_seconds_bucket{instance="a",le="+Inf"}', values: 0+1000x20}
+      - {series: 'timerd_fire_lateness_seconds_bucket{instance="b",le="1"}', values: 0+995x20}
+      - {series: 'timerd_fire_lateness_seconds_bucket{instance="b",le="2"}', values: 0+1000x20}
+      - {series: 'timerd_fire_lateness_seconds_bucket{instance="b",le="+Inf"}', values: 0+1000x20}
+    alert_rule_test:
+      - {alertname: TimerdLate, eval_time: 9m, exp_alerts: []}
+      - alertname: TimerdLate
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "More than 1% of firings on a are over a second late."}
+
+  - name: 2% of commits slow is too many, and 0.5% is not
+    interval: 1m
+    input_series:
+      - {series: 'timerd_commit_duration_seconds_bucket{instance="a",le="0.125"}', values: 0+980x20}
+      - {series: 'timerd_commit_duration_seconds_bucket{instance="a",le="0.25"}', values: 0+1000x20}
+      - {series: 'timerd_commit_duration_seconds_bucket{instance="a",le="+Inf"}', values: 0+1000x20}
+      - {series: 'timerd_commit_duration_seconds_bucket{instance="b",le="0.125"}', values: 0+995x20}
+      - {series: 'timerd_commit_duration_seconds_bucket{instance="b",le="0.25"}', values: 0+1000x20}
+      - {series: 'timerd_commit_duration_seconds_bucket{instance="b",le="+Inf"}', values: 0+1000x20}
+    alert_rule_test:
+      - {alertname: TimerdSlowCommits, eval_time: 9m, exp_alerts: []}
+      - alertname: TimerdSlowCommits
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "More than 1% of commits on a take over 125 ms."}
+
+  - name: dead letters add up over nodes, until they are dealt with
+    interval: 1m
+    input_series:
+      - {series: 'timerd_timers{instance="a",queue="hooks",state="dead"}', values: 2x9 0x5}
+      - {series: 'timerd_timers{instance="b",queue="hooks",state="dead"}', values: 1x9 0x5}
+      - {series: 'timerd_timers{instance="a",queue="hooks",state="pending"}', values: 50x15}
+    alert_rule_test:
+      - alertname: TimerdDeadLetters
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: hooks}
+            exp_annotations: {summary: "Queue hooks has 3 timers that ran out of attempts."}
+      - {alertname: TimerdDeadLetters, eval_time: 11m, exp_alerts: []}
+
+  - name: zombies matter when they are both many and most
+    interval: 1m
+    input_series:
+      - {series: 'timerd_shard_zombies{instance="a",shard="0"}', values: 60000x15}
+      - {series: 'timerd_shard_heap_entries{instance="a",shard="0"}', values: 100000x15}
+      - {series: 'timerd_shard_zombies{instance="a",shard="1"}', values: 25000x15}
+      - {series: 'timerd_shard_heap_entries{instance="a",shard="1"}', values: 100000x15}
+      - {series: 'timerd_shard_zombies{instance="a",shard="2"}', values: 9x15}
+      - {series: 'timerd_shard_heap_entries{instance="a",shard="2"}', values: 10x15}
+      - {series: 'timerd_shard_zombies{instance="a",shard="3"}', values: 0x15}
+      - {series: 'timerd_shard_heap_entries{instance="a",shard="3"}', values: 0x15}
+    alert_rule_test:
+      - {alertname: TimerdZombies, eval_time: 9m, exp_alerts: []}
+      - alertname: TimerdZombies
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, shard: "0"}
+            exp_annotations: {summary: "Shard 0 of a is 60% zombies."}
+
+  - name: memory warns before anything is refused
+    interval: 1m
+    input_series:
+      - {series: 'timerd_memory_used_bytes{instance="a"}', values: 60x5 75x10}
+      - {series: 'timerd_memory_limit_bytes{instance="a"}', values: 100x16}
+    alert_rule_test:
+      - {alertname: TimerdMemoryHigh, eval_time: 10m, exp_alerts: []}
+      - alertname: TimerdMemoryHigh
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "Timers on a take 75% of their memory limit."}
+
+  - name: a limit pages, and a client's mistake does not
+    interval: 1m
+    input_series:
+      - {series: 'timerd_refusals_total{instance="a",reason="QUEUE_FULL"}', values: 0x3 7x20}
+      - {series: 'timerd_refusals_total{instance="a",reason="NOT_FOUND"}', values: 0+100x24}
+    alert_rule_test:
+      - {alertname: TimerdAtLimit, eval_time: 3m, exp_alerts: []}
+      - alertname: TimerdAtLimit
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, reason: QUEUE_FULL}
+            exp_annotations: {summary: "a is refusing calls with QUEUE_FULL."}
+      - {alertname: TimerdAtLimit, eval_time: 12m, exp_alerts: []}
+
+  - name: a handover is quiet
+    interval: 1m
+    input_series:
+      - {series: 'timerd_cluster_partitions{job="timerd",instance="a"}', values: 16x10}
+      - {series: 'timerd_cluster_partitions{job="timerd",instance="b"}', values: 16x10}
+      - {series: 'timerd_partitions_owned{job="timerd",instance="a"}', values: 8 8 16x8}
+      - {series: 'timerd_partitions_owned{job="timerd",instance="b"}', values: 8 0x9}
+    alert_rule_test:
+      - {alertname: TimerdPartitionsUnserved, eval_time: 2m, exp_alerts: []}
+
+  - name: partitions that no node takes up page
+    interval: 1m
+    input_series:
+      - {series: 'timerd_cluster_partitions{job="timerd",instance="a"}', values: 16x10}
+      - {series: 'timerd_partitions_owned{job="timerd",instance="a"}', values: 11x10}
+    alert_rule_test:
+      - alertname: TimerdPartitionsUnserved
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: timerd}
+            exp_annotations: {summary: "No node serves 5 partitions, so their timers do not fire."}
+
+  - name: only an unplanned loss of partitions warns
+    interval: 1m
+    input_series:
+      - {series: 'timerd_partition_handovers_total{instance="a",event="lost"}', values: 0x3 5x30}
+      - {series: 'timerd_partition_handovers_total{instance="b",event="released"}', values: 0x3 5x30}
+    alert_rule_test:
+      - alertname: TimerdPartitionsLost
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, event: lost}
+            exp_annotations: {summary: "a lost partitions without handing them over."}
+      - {alertname: TimerdPartitionsLost, eval_time: 25m, exp_alerts: []}
+
+  - name: the database, its standby and its clock
+    interval: 1m
+    input_series:
+      - {series: 'timerd_database_reachable{instance="a"}', values: 1 0 1 0x20}
+      - {series: 'timerd_database_synchronous{job="timerd",instance="a"}', values: 0x20}
+      - {series: 'timerd_database_synchronous{job="safe",instance="b"}', values: 1x20}
+      - {series: 'timerd_clock_offset_seconds{instance="a"}', values: -0.3x20}
+      - {series: 'timerd_clock_offset_seconds{instance="b"}', values: 0.01x20}
+    alert_rule_test:
+      - {alertname: TimerdDatabaseUnreachable, eval_time: 2m, exp_alerts: []}
+      - alertname: TimerdDatabaseUnreachable
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: "a cannot reach PostgreSQL."}
+      - alertname: TimerdClockOffset
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "The clock of a is 300ms from PostgreSQL's."}
+      - alertname: TimerdNoSynchronousStandby
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: timerd}
+            exp_annotations: {summary: "PostgreSQL has no synchronous standby, so its failover can lose timers."}
