@@ -71,7 +71,7 @@ func (tx *txn) place(tb *table, t *timer) {
 		} else if !tx.maybeGrace(tb, t) {
 			// Not by way of the engine, or ceaseless debouncing could keep it from ever being ready.
 			tx.enter(t, ready)
-			tx.q.offer(tb, t, due)
+			tx.offer(tb, t, due)
 		}
 	}
 }
@@ -141,6 +141,9 @@ func (tx *txn) maybeGrace(tb *table, t *timer) bool {
 func (n *Node) due(timers []*timer) {
 	tx := n.begin()
 	defer tx.end()
+	for _, t := range timers { // a pass of its own lets the cache misses overlap
+		tx.warmth += byte(t.Value.home)
+	}
 	for _, t := range timers {
 		if number := t.Value.home >> partitionBits; tx.q == nil || tx.q.number != number {
 			if !tx.lockNumber(number) {

@@ -1,6 +1,8 @@
 package queue
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
@@ -17,92 +19,153 @@ var patience = [...]int64{
 	pb.Priority_PRIORITY_IDLE:        int64(12 * 24 * time.Hour),
 }
 
+const (
+	priorities = len(patience)
+	maxRun     = 256
+)
+
 // readyHeaps order a queue's due timers. There is a heap for each priority, by
 // due time, so that both the most urgent timer and the oldest are at a head.
+//
+// Timers come due in batches that are nearly in order, so a heap holds sorted
+// runs of them: a backlog of a million is a heap of a few thousand, in cache.
 //
 // Removal is lazy, as in the shards: a timer that leaves READY leaves a stale
 // entry, which is dropped at the head or by a sweep.
 type readyHeaps struct {
-	heaps   [len(patience)]quadheap.Heap[waiting]
-	cursors [len(patience)]int // of the sweep
-	len     int
+	heaps   [priorities]quadheap.Heap[*run]
+	newest  [priorities]*run // to extend while entries arrive in order
+	cursors [priorities]int  // of the sweep
+	len     int              // entries in all runs
 }
+
+// A run in a heap is never empty.
+type run struct{ entries []waiting }
 
 type waiting struct {
 	t    *timer
+	due  int64
 	rank uint64
 }
 
-func earlierRank(a, b waiting) bool { return a.rank < b.rank }
-
-// offer puts a ready timer in line, unless it already is.
-func (q *queue) offer(tb *table, t *timer, due int64) {
-	f := &t.Value
-	if f.marks&markQueued == 0 {
-		f.marks |= markQueued
-		h := &q.ready.heaps[f.flags&flagPriority]
-		h.Tie = earlierRank
-		h.Push(quadheap.Entry[waiting]{Ptr: waiting{t, tb.rankOf(t)}, When: due})
-		q.ready.len++
+func compareWaiting(a, b waiting) int {
+	if a.due != b.due {
+		return cmp.Compare(a.due, b.due)
 	}
-	if len(q.claims) > 0 {
-		q.callClaims(tb.idOf(t))
+	return cmp.Compare(a.rank, b.rank)
+}
+
+func earlierRank(a, b *run) bool { return a.entries[0].rank < b.entries[0].rank }
+
+// push adds entries, which it sorts and copies.
+func (r *readyHeaps) push(priority int, entries []waiting) {
+	r.len += len(entries)
+	slices.SortFunc(entries, compareWaiting)
+	if last := r.newest[priority]; last != nil && len(last.entries)+len(entries) <= maxRun &&
+		compareWaiting(last.entries[len(last.entries)-1], entries[0]) <= 0 {
+		last.entries = append(last.entries, entries...)
+		return
+	}
+	r.newest[priority] = &run{slices.Clone(entries)}
+	r.heaps[priority].Tie = earlierRank
+	r.heaps[priority].Push(quadheap.Entry[*run]{Ptr: r.newest[priority], When: entries[0].due})
+}
+
+// shorten leaves the run at index i with the given part of its entries.
+func (r *readyHeaps) shorten(priority, i int, entries []waiting) {
+	h := &r.heaps[priority]
+	shortened := h.At(i).Ptr
+	r.len -= len(shortened.entries) - len(entries)
+	if len(entries) > 0 {
+		shortened.entries = entries
+		h.Replace(i, quadheap.Entry[*run]{Ptr: shortened, When: entries[0].due})
+		return
+	}
+	h.Remove(i)
+	if r.newest[priority] == shortened {
+		r.newest[priority] = nil
 	}
 }
 
-// owns reports whether w is its timer's present entry, though the timer may not be ready.
-func (q *queue) owns(w waiting, priority int) bool {
-	f := &w.t.Value
-	return f.marks&markQueued != 0 && int(f.flags&flagPriority) == priority && q.tableOf(w.t).rankOf(w.t) == w.rank
-}
+func (r *readyHeaps) headRun(priority int) []waiting { return r.heaps[priority].At(0).Ptr.entries }
 
-// dropIfStale removes an entry whose timer is no longer waiting on it.
-func (q *queue) dropIfStale(priority, i int) bool {
-	w := q.ready.heaps[priority].At(i).Ptr
-	if q.owns(w, priority) {
-		if w.t.Value.state() == ready {
-			return false
-		}
-		w.t.Value.marks &^= markQueued
-	}
-	q.ready.heaps[priority].Remove(i)
-	q.ready.len--
-	return true
-}
-
-// popReady takes the most urgent entry. The timer is nil if that was stale.
-func (q *queue) popReady() (t *timer, due int64) {
-	best, urgency, rank := -1, int64(0), uint64(0)
-	for priority := range q.ready.heaps {
-		if h := &q.ready.heaps[priority]; h.Len() > 0 {
-			head := h.At(0)
-			if u := head.When + patience[priority]; best < 0 || u < urgency || u == urgency && head.Ptr.rank < rank {
-				best, urgency, rank = priority, u, head.Ptr.rank
+// pop takes the most urgent entry, which may be stale.
+func (r *readyHeaps) pop() (w waiting, priority int) {
+	best := -1
+	var urgent waiting
+	for p := range r.heaps {
+		if r.heaps[p].Len() > 0 {
+			head := r.headRun(p)[0]
+			if head.due += patience[p]; best < 0 || compareWaiting(head, urgent) < 0 {
+				best, urgent = p, head
 			}
 		}
 	}
-	if q.dropIfStale(best, 0) {
-		return nil, 0
+	entries := r.headRun(best)
+	r.shorten(best, 0, entries[1:])
+	return entries[0], best
+}
+
+// offer puts a ready timer in line when tx unlocks, unless it already is.
+func (tx *txn) offer(tb *table, t *timer, due int64) {
+	f := &t.Value
+	if f.marks&markQueued == 0 {
+		f.marks |= markQueued
+		offered := &tx.offered[f.flags&flagPriority]
+		*offered = append(*offered, waiting{t, due, tb.rankOf(t)})
 	}
-	head := q.ready.heaps[best].Pop()
-	q.ready.len--
-	head.Ptr.t.Value.marks &^= markQueued
-	return head.Ptr.t, head.When
+	if len(tx.q.claims) > 0 {
+		tx.q.callClaims(tb.idOf(t))
+	}
+}
+
+func (tx *txn) pushOffered() {
+	for priority, entries := range &tx.offered {
+		if len(entries) > 0 {
+			tx.q.ready.push(priority, entries)
+			clear(entries)
+			tx.offered[priority] = entries[:0]
+		}
+	}
+}
+
+// stale reports whether an entry is no longer its timer's place in line. The caller must then drop it.
+func (q *queue) stale(w waiting, priority int) bool {
+	f := &w.t.Value
+	if f.marks&markQueued == 0 || int(f.flags&flagPriority) != priority || q.tableOf(w.t).rankOf(w.t) != w.rank {
+		return true
+	}
+	if f.state() != ready {
+		f.marks &^= markQueued
+		return true
+	}
+	return false
+}
+
+// sweepRun drops the stale entries of the run at index i, and returns how many it looked at.
+func (q *queue) sweepRun(priority, i int) int {
+	entries := q.ready.heaps[priority].At(i).Ptr.entries
+	kept := slices.DeleteFunc(entries, func(w waiting) bool { return q.stale(w, priority) })
+	if len(kept) < cap(kept)/4 {
+		kept = slices.Clone(kept)
+	}
+	q.ready.shorten(priority, i, kept)
+	return len(entries)
 }
 
 // sweepReady keeps stale entries to half of the heaps. It runs at each unlock,
 // and outpaces the stride of entries that can have gone stale since the last.
 func (q *queue) sweepReady() {
 	r := &q.ready
-	for priority := 0; priority < len(r.heaps) && r.len > 2*q.counts[ready]; priority++ {
+	for priority := 0; priority < priorities && r.len > 2*q.counts[ready]; priority++ {
 		h, cursor := &r.heaps[priority], &r.cursors[priority]
 		// From the tail, where removal needs the least sifting.
-		for steps := min(h.Len(), 4*stride); steps > 0; steps-- {
+		for runs, seen := h.Len(), 0; runs > 0 && seen < 4*stride; runs-- {
 			if *cursor <= 0 || *cursor > h.Len() {
 				*cursor = h.Len()
 			}
 			*cursor--
-			q.dropIfStale(priority, *cursor)
+			seen += q.sweepRun(priority, *cursor)
 		}
 	}
 }
@@ -111,15 +174,16 @@ func (q *queue) sweepReady() {
 func (tx *txn) oldestReady() int64 {
 	q, oldest := tx.q, tx.now
 	for priority := range q.ready.heaps {
-		h := &q.ready.heaps[priority]
-		for h.Len() > 0 && q.dropIfStale(priority, 0) {
-			// A long run of stale heads must not hold up firings.
-			if q.ready.len%(4*stride) == 0 && !tx.lockQueue(q) {
+		for h := &q.ready.heaps[priority]; h.Len() > 0; {
+			if head := q.ready.headRun(priority)[0]; !q.stale(head, priority) {
+				oldest = min(oldest, head.due)
+				break
+			}
+			q.sweepRun(priority, 0)
+			// Many stale heads must not hold up firings.
+			if !tx.lockQueue(q) {
 				return tx.now
 			}
-		}
-		if h.Len() > 0 {
-			oldest = min(oldest, h.At(0).When)
 		}
 	}
 	return oldest

@@ -15,6 +15,8 @@ const (
 	maxTakeBytes = 128 << 10
 )
 
+const takeGroup = 32
+
 // A Delivery is the firings of one Take. They are good until Release.
 type Delivery struct {
 	Firings []*pb.Firing
@@ -71,14 +73,43 @@ func (tx *txn) take(w *Watcher, d *Delivery, limit int) {
 	}
 	// More may have come due since w was called. Anyone still in line got a share of that.
 	limit = min(limit, max(share, q.unpromised()))
-	for pops := 0; pops < 2*maxTake && len(d.Firings) < limit && len(d.data) < maxTakeBytes && q.ready.len > 0; pops++ {
-		t, due := q.popReady()
-		if t == nil {
+	for pops := 0; pops < 2*maxTake && len(d.Firings) < limit && len(d.data) < maxTakeBytes && q.ready.len > 0; {
+		n := min(limit-len(d.Firings), q.ready.len, takeGroup)
+		tx.takeGroup(w, d, n)
+		pops += n
+	}
+}
+
+// takeGroup delivers the next n entries, in passes that let their cache misses overlap.
+func (tx *txn) takeGroup(w *Watcher, d *Delivery, n int) {
+	q := w.q
+	var group [takeGroup]struct {
+		waiting
+		priority int
+	}
+	for i := range n {
+		group[i].waiting, group[i].priority = q.ready.pop()
+	}
+	for i := range n {
+		tx.warmth += byte(group[i].t.Value.generation) + byte(group[i].t.Value.marks)
+	}
+	for i := range n {
+		if t := group[i].t; t.Value.state() == ready {
+			cell := q.tableOf(t).bytes.Get(t.Value.data)
+			tx.warmth += cell[0] + cell[min(len(cell)-1, 63)]
+		}
+	}
+	for _, e := range group[:n] {
+		if q.stale(e.waiting, e.priority) {
 			continue
 		}
-		tb := q.tableOf(t)
-		if tb.p.firing.Load() && (len(q.claims) == 0 || len(q.claims[tb.idOf(t)]) == 0) {
-			tx.deliver(w, d, t, due)
+		e.t.Value.marks &^= markQueued
+		switch tb := q.tableOf(e.t); {
+		case !tb.p.firing.Load() || len(q.claims) > 0 && len(q.claims[tb.idOf(e.t)]) > 0:
+		case len(d.data) >= maxTakeBytes:
+			tx.offer(tb, e.t, e.due)
+		default:
+			tx.deliver(w, d, e.t, e.due)
 		}
 	}
 }

@@ -16,10 +16,11 @@ type txn struct {
 	now    int64  // engine time
 	offset int64  // wall time minus engine time
 
-	parts  []txnPart // by partition
-	used   []int     // the parts in use under this lock
-	commit Commit
-	counts Counts
+	parts   []txnPart             // by partition
+	used    []int                 // the parts in use under this lock
+	offered [priorities][]waiting // timers that have become ready under this lock
+	commit  Commit
+	counts  Counts
 
 	keys    [stride]key
 	scratch []byte
@@ -94,6 +95,7 @@ func (tx *txn) unlock() {
 		tx.hand(&tx.parts[number])
 	}
 	tx.used = tx.used[:0]
+	tx.pushOffered()
 	q.sweepReady()
 	q.dispatch()
 	if q.unused() {
