@@ -2,7 +2,9 @@ package shard_test
 
 import (
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"net"
 	"runtime"
 	"testing"
 	"time"
@@ -82,4 +84,47 @@ func groupLife(n int, when func(int) int64, measure func(stage string, f func())
 			group.Stop(&slots[i])
 		}
 	})
+}
+
+// BenchmarkEchoDuringDrain reports round trips over loopback while every shard
+// has a backlog, which shows whether the workers let the network be polled.
+func BenchmarkEchoDuringDrain(b *testing.B) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer listener.Close()
+	go func() {
+		if conn, err := listener.Accept(); err == nil {
+			defer conn.Close()
+			_, _ = io.Copy(conn, struct{ io.Reader }{conn}) // ends with the benchmark
+		}
+	}()
+	conn, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer conn.Close()
+
+	set := newSet(b)
+	var group *shard.Group[record]
+	group = shard.NewGroup(set, func(due []*shard.Slot[record]) {
+		for _, slot := range due {
+			group.Start(slot, 0)
+		}
+	})
+	everywhere(runtime.GOMAXPROCS(0), func(int) {
+		for range 100_000 {
+			group.Start(new(shard.Slot[record]), 0)
+		}
+	})
+	ping := make([]byte, 1)
+	for b.Loop() {
+		if _, err := conn.Write(ping); err != nil {
+			b.Fatal(err)
+		}
+		if _, err := conn.Read(ping); err != nil {
+			b.Fatal(err)
+		}
+	}
 }

@@ -30,6 +30,7 @@ type shard struct {
 	wakeAt    int64  // what fireAlarm is set to, while there is no worker
 	hastened  int    // times that Start has moved fireAlarm since it rang
 	working   bool   // a worker is on duty, and will set fireAlarm when it ends
+	calling   bool   // it is making the calls of a batch, and may be relieved
 	batch     *batch // that worker's, or the next one's
 	overruns  int    // batches in a row that have overrun
 	sweepAt   int64  // when to sweep however few the zombies; Never if there are none
@@ -66,16 +67,19 @@ func (sh *shard) hasten(when int64) {
 	if sh.hastened++; sh.hastened > 16 {
 		when -= max(when-sh.set.Now(), 0) / 2
 	}
-	sh.wakeAt = when
-	sh.fireAlarm.Set(when)
+	sh.aim(when)
 }
 
-// maybeAim sets the alarm for the head of the heap, unless a worker will.
-func (sh *shard) maybeAim() {
-	if next := sh.heap.Next(); !sh.working && next != sh.wakeAt {
-		sh.wakeAt = next
-		sh.fireAlarm.Set(next)
+// maybeSleepOn puts off the worker's waking if the head that it was for is gone.
+func (sh *shard) maybeSleepOn() {
+	if next := sh.heap.Next(); !sh.working && next > sh.wakeAt {
+		sh.aim(next)
 	}
+}
+
+func (sh *shard) aim(when int64) {
+	sh.wakeAt = when
+	sh.fireAlarm.Set(when)
 }
 
 func (sh *shard) close() {
@@ -83,7 +87,7 @@ func (sh *shard) close() {
 	defer sh.mu.Unlock()
 	sh.closed = true
 	sh.heap.Clear(kindContext)
-	sh.maybeAim()
+	sh.maybeSleepOn()
 	sh.planSweep()
 	sh.fireAlarm.Release()
 	sh.sweepAlarm.Release()

@@ -1,9 +1,6 @@
 package shard
 
-import (
-	"runtime"
-	"time"
-)
+import "time"
 
 const (
 	// sweepDelay follows each alert, so that a stream of Stops wakes the
@@ -14,42 +11,39 @@ const (
 	// that a sweep misses goes in the next, so none lasts much over twice this.
 	zombieAge = 5 * time.Second
 
-	// sweepSlice is how long the sweeper runs before it yields. It is short
-	// because a worker may be waiting for its P.
+	// sweepSlice is how long the sweeper runs at a time, and how long it then
+	// rests. It is short because a worker or a request may be waiting for its P.
 	sweepSlice = 200 * time.Microsecond
 )
 
 // sweepSoon is the heap's alert. Stop calls it, so it must not take mu.
 func (sh *shard) sweepSoon() { sh.sweepAlarm.Set(after(sh.set.Now(), sweepDelay)) }
 
-// sweep is the ring of sweepAlarm. It finishes one sweep, if one is called for.
+// sweep is the ring of sweepAlarm. It sweeps for a slice, if that is called for.
 func (sh *shard) sweep() {
 	sh.mu.Lock()
-	now := sh.set.Now()
-	if now >= sh.sweepAt && !sh.heap.Sweeping() {
+	defer sh.mu.Unlock()
+	began := sh.set.Now()
+	if began >= sh.sweepAt && !sh.heap.Sweeping() {
 		sh.sweepAt = Never
 		sh.heap.BeginSweep()
 	}
 	sh.heap.CleanHead()
-	yieldAt := after(now, sweepSlice)
-	for more := sh.heap.Sweeping() || sh.heap.Crowded(); more; {
-		began := sh.set.Now()
-		sh.heap.Sweep()
-		more = sh.heap.Sweeping()
-		now = sh.set.Now()
-		sh.sweepTime += time.Duration(now - began)
+	sh.heap.Sweep()
+	now := sh.set.Now()
+	for sh.heap.Sweeping() && now < after(began, sweepSlice) {
 		sh.mu.Unlock()
-		if now >= yieldAt {
-			runtime.Gosched()
-			yieldAt = after(sh.set.Now(), sweepSlice)
-		}
+		now = sh.set.Now()
 		sh.mu.Lock()
+		sh.heap.Sweep()
 	}
-	if sh.heap.Next() > sh.wakeAt {
-		sh.maybeAim()
+	sh.sweepTime += time.Duration(now - began)
+	sh.maybeSleepOn()
+	if sh.heap.Sweeping() {
+		sh.sweepAlarm.Set(after(now, sweepSlice))
+		return
 	}
 	sh.planSweep()
-	sh.mu.Unlock()
 }
 
 // planSweep arranges the sweeper's next ring: by the clock if there are

@@ -1,9 +1,19 @@
 package shard
 
-import "runtime"
+import (
+	"runtime"
+	"time"
+)
 
-// maxSpill caps the doubling in relieve at a million goroutines per overrun.
-const maxSpill = 12
+const (
+	// maxSpill caps the doubling in relieve at a million goroutines a time.
+	maxSpill = 12
+
+	// breather parts two slices. The scheduler polls the network only when it
+	// has nothing to run, so workers that merely yielded would keep every
+	// request waiting for its 10 ms fallback.
+	breather = 10 * time.Microsecond
+)
 
 // wake is the ring of fireAlarm. Its goroutine becomes the worker.
 func (sh *shard) wake() {
@@ -13,7 +23,7 @@ func (sh *shard) wake() {
 		return
 	}
 	sh.working = true
-	sh.workAndUnlock(0)
+	sh.workAndUnlock()
 }
 
 // relieve is the ring of the watchdog. Its goroutine takes over from the worker,
@@ -22,73 +32,74 @@ func (sh *shard) wake() {
 // A worker also overruns when the system merely pauses it, and a goroutine for
 // everything due would then make a burst thirty times slower. So the number of
 // batches that get goroutines starts at one, and doubles while overruns go on.
+// It does not for Groups alone: their batches share a callback, and more of
+// them at once would only queue for whatever holds it up.
 func (sh *shard) relieve() {
 	sh.mu.Lock()
-	if !sh.working {
+	if !sh.calling {
 		sh.mu.Unlock()
 		return
 	}
-	sh.batch.spill()
-	sh.batch = new(batch)
-	spill := 1<<sh.overruns - 1
+	slow := sh.batch
+	sh.batch, sh.calling = new(batch), false
+	if len(slow.timers) == 0 {
+		sh.overruns = 0
+	}
+	batches := 1 << sh.overruns
 	sh.overruns = min(sh.overruns+1, maxSpill)
-	sh.workAndUnlock(spill)
+	for b, now := slow, sh.set.Now(); ; {
+		sh.mu.Unlock()
+		b.spill()
+		sh.mu.Lock()
+		if batches--; batches == 0 || sh.heap.Next() > now {
+			break
+		}
+		b = new(batch)
+		b.fill(sh, now)
+	}
+	sh.workAndUnlock()
 }
 
-// workAndUnlock fires timers until none is due or it is relieved. The first
-// spill batches get a goroutine for each callback.
-func (sh *shard) workAndUnlock(spill int) {
-	b := sh.batch
-	now := sh.set.Now()
-	yieldAt := after(now, sh.set.slice)
-	for sh.heap.Next() <= now {
+// workAndUnlock fires timers until none is due, its slice is spent, or it is
+// relieved.
+func (sh *shard) workAndUnlock() {
+	b, now := sh.batch, sh.set.Now()
+	for sliceEnd := after(now, sh.set.slice); sh.heap.Next() <= now && now < sliceEnd; {
 		b.fill(sh, now)
-		spilled := spill > 0
-		if spilled {
-			spill--
-			b.spill()
-			b = new(batch)
-			sh.batch = b
-		} else {
-			sh.watchdog.Reset(sh.set.slice)
-		}
+		sh.calling = true
+		sh.watchdog.Reset(sh.set.slice)
 		sh.mu.Unlock()
 
-		if !spilled {
-			b.run()
-		}
+		b.run()
 		now = sh.set.Now()
 
 		sh.mu.Lock()
-		if sh.batch == b && now >= yieldAt && sh.heap.Next() <= now {
-			sh.watchdog.Stop()
-			sh.mu.Unlock()
-			runtime.Gosched()
-			now = sh.set.Now()
-			yieldAt = after(now, sh.set.slice)
-			sh.mu.Lock()
-		}
 		if sh.batch != b {
 			sh.mu.Unlock()
 			return
 		}
-		if !spilled {
-			sh.overruns = 0
-		}
+		sh.calling, sh.overruns = false, 0
 		b.reset()
 	}
-	sh.rest()
+	sh.watchdog.Stop()
+	var notBefore int64
+	if sh.heap.Next() <= now {
+		sh.mu.Unlock()
+		runtime.Gosched()
+		sh.mu.Lock()
+		notBefore = after(sh.set.Now(), breather)
+	}
+	sh.rest(notBefore)
 	sh.mu.Unlock()
 }
 
 // rest ends the worker's duty. It holds mu from its last look at the heap until
 // the alarm is set, so no Start can fall between the two.
-func (sh *shard) rest() {
-	sh.watchdog.Stop()
+func (sh *shard) rest(notBefore int64) {
 	sh.heap.CleanHead()
 	if sh.sweepAt < Never && sh.heap.Crowded() {
 		sh.heap.Watch(false) // firing has shrunk the heap around its zombies
 	}
-	sh.working, sh.hastened, sh.wakeAt = false, 0, Never
-	sh.maybeAim()
+	sh.working, sh.hastened = false, 0
+	sh.aim(max(sh.heap.Next(), notBefore))
 }
