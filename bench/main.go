@@ -31,6 +31,7 @@ type options struct {
 
 	Depth     int    `default:"4" help:"Batches in flight on each connection, for every system."`
 	IOThreads int    `name:"io-threads" default:"1" help:"Valkey's io-threads."`
+	Timerd    string `type:"existingfile" placeholder:"FILE" help:"Measure this program instead of building the checkout."`
 	Dir       string `type:"existingdir" default:"/var/tmp" help:"Where servers keep their data. It should be a real disk."`
 
 	Profile string `type:"path" placeholder:"DIR" help:"Write timerd's CPU profile for each row here; for memory, its heap profile."`

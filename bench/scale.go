@@ -50,11 +50,11 @@ func (r *run) growth() {
 		}
 		for _, s := range to.Series {
 			factor := s.Values[r.round] / from.Of(s.System).Values[r.round]
-			kase := m.Name + " (at most 1x)"
+			kase, limit := m.Name, 1.0
 			if m.Unit == report.Rate {
-				factor, kase = 1/factor, "time to "+m.Name+" (at most 1.5x)"
+				factor, kase, limit = 1/factor, "time to "+m.Name, 1.5
 			}
-			r.record(report.Metric{Name: large + " timers against " + small, Unit: report.Factor}, kase, s.System, factor)
+			r.record(report.Metric{Name: large + " timers against " + small, Unit: report.Factor, Must: limit, Absolute: true}, kase, s.System, factor)
 		}
 	}
 }

@@ -35,7 +35,12 @@ type toolbox struct {
 
 func newToolbox(ctx context.Context, o *options, scratch string) *toolbox {
 	box := &toolbox{scratch: scratch}
-	box.timerd = sync.OnceValues(func() (string, error) { return server.BuildTimerd(ctx, scratch) })
+	box.timerd = sync.OnceValues(func() (string, error) {
+		if o.Timerd != "" {
+			return o.Timerd, nil
+		}
+		return server.BuildTimerd(ctx, scratch)
+	})
 	ours := func(key, name string, dial func(string, target.Shape, int) (target.Target, error)) func() (system, error) {
 		return func() (system, error) {
 			program, err := box.timerd()

@@ -104,7 +104,8 @@ func (t *trial) life() {
 	t.memory(aimless(timerBytes), unmeasured)
 	t.reschedule(aimless(rescheduleRate))
 	t.stop(aimless(stopRate))
-	t.fire(aimless(fireRate), filled.Elapsed)
+	// Consumers need time to attach before the clock starts.
+	t.fire(aimless(fireRate), filled.Elapsed+time.Duration(len(t.plan.Queues)+t.shape.Conns)*200*time.Microsecond)
 }
 
 func (t *trial) calls() {

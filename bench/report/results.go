@@ -29,6 +29,8 @@ type Metric struct {
 	Unit Unit
 	Must float64 `json:",omitempty"`
 	Goal float64 `json:",omitempty"`
+	// Absolute makes Must and Goal the most that the value itself may be.
+	Absolute bool `json:",omitempty"`
 }
 
 // A Row is one metric in one case, for each system that ran it.
@@ -137,7 +139,7 @@ func (row *Row) Of(system string) *Series {
 // Peers returns the peer that the row's targets are set against, and the best
 // one. The first is Valkey or Redis if it ran, and otherwise the best.
 func (row *Row) Peers() (reference, best *Series) {
-	if row.Unit == Count || row.Unit == Factor {
+	if row.Unit == Count || row.Absolute {
 		return nil, nil
 	}
 	for _, s := range row.Series {

@@ -45,6 +45,9 @@ func figure(row *Row, s *Series) string {
 	if low, high := slices.Min(s.Values), slices.Max(s.Values); low != high && median != 0 {
 		cell += fmt.Sprintf(" ±%.0f%%", 50*(high-low)/median)
 	}
+	if Ours(s.System) && row.Absolute && median > row.Must {
+		return cell + " missed"
+	}
 	reference, best := row.Peers()
 	if !Ours(s.System) || reference == nil {
 		return cell
@@ -94,7 +97,11 @@ func (r *Results) table(aims bool, cell func(*Row, *Series) string) string {
 			continue
 		}
 		for i, aim := range []float64{row.Must, row.Goal} {
-			if aims && aim > 0 {
+			switch {
+			case !aims || aim == 0:
+			case row.Absolute:
+				cells[len(systems)+i] = "≤ " + Format(aim, row.Unit)
+			default:
 				cells[len(systems)+i] = Format(aim, Factor)
 			}
 		}

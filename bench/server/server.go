@@ -126,15 +126,6 @@ func (s *Server) process() *process.Process {
 	return &process.Process{Pid: int32(s.cmd.Process.Pid)}
 }
 
-// CPU returns the user and system time used since the last Start.
-func (s *Server) CPU() (time.Duration, error) {
-	t, err := s.process().Times()
-	if err != nil {
-		return 0, err
-	}
-	return time.Duration((t.User + t.System) * float64(time.Second)), nil
-}
-
 // Resident returns the bytes of memory in use.
 func (s *Server) Resident() (int64, error) {
 	m, err := s.process().MemoryInfo()

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"time"
 
+	"go.uber.org/atomic"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/timerd/timerd/internal/load"
@@ -22,7 +23,8 @@ import (
 type Beanstalkd struct {
 	addr  string
 	shape Shape
-	jobs  []uint32 // By timer number: the server chooses the ids, and its users must keep them.
+	jobs  []uint32     // By timer number: the server chooses the ids, and its users must keep them.
+	dueMs atomic.Int64 // The deadline of a recent put.
 }
 
 // DialBeanstalkd returns a target for plans of up to this many timers.
@@ -99,9 +101,9 @@ func (b *Beanstalkd) Open(ctx context.Context, _ int) (load.Lane, error) {
 
 func (b *Beanstalkd) put(c beanConn, batch []load.Timer) error {
 	now := time.Now().UnixMilli()
+	b.dueMs.Store(batch[0].DeadlineMs)
 	for i := range batch {
 		t := &batch[i]
-		// Rounded down, in its favour: consumers wait for the true deadline.
 		delay := max(0, t.DeadlineMs-now) / 1000
 		c.send("put", 0, int(delay), int(ackTimeout.Seconds()), len(t.ID)+1+len(t.Payload))
 		_, _ = c.WriteString(t.ID)
@@ -138,8 +140,10 @@ func (c beanConn) deleted(n int) error {
 	return err
 }
 
-// Consume implements load.Target.
+// Consume implements load.Target for a burst. It waits out the burst's
+// deadlines itself, because the server was given them rounded down.
 func (b *Beanstalkd) Consume(ctx context.Context, _ string, receive func([]load.Firing)) error {
+	time.Sleep(time.Until(time.UnixMilli(b.dueMs.Load()).Add(load.BurstWindow)))
 	group, ctx := errgroup.WithContext(ctx)
 	for range b.shape.Lanes() {
 		group.Go(func() error { return b.consume(ctx, receive) })

@@ -158,7 +158,7 @@ func TestAShuffledPassVisitsEachTimerOnce(t *testing.T) {
 func TestABurstIsNotTimedUntilItsSetupIsDone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		work, err := (&toy{slow: 50 * time.Millisecond}).driver().Burst(t.Context(), thousand(), 0.9, 0, func() {})
-		if err != nil || work.Timers != 100 || work.Elapsed > 2*burstWindow {
+		if err != nil || work.Timers != 100 || work.Elapsed > 2*BurstWindow {
 			t.Errorf("got %+v, error %v", work, err)
 		}
 	})

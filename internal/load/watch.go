@@ -22,23 +22,13 @@ type Watch struct {
 
 // Watch starts consuming. The caller must Close the result.
 func (d Driver) Watch(ctx context.Context, plan Plan) *Watch {
-	w := d.account(ctx, plan)
-	w.consume()
-	return w
-}
-
-func (d Driver) account(ctx context.Context, plan Plan) *Watch {
 	w := &Watch{driver: d, ledger: newLedger(plan)}
 	w.ctx, w.cancel = context.WithCancelCause(ctx)
-	return w
-}
-
-func (w *Watch) consume() {
-	for _, queue := range w.ledger.plan.Queues {
+	for _, queue := range plan.Queues {
 		w.consumers.Go(func() {
-			err := w.driver.Target.Consume(w.ctx, queue, func(firings []Firing) {
+			err := d.Target.Consume(w.ctx, queue, func(firings []Firing) {
 				w.ledger.receive(firings)
-				w.driver.advance(len(firings))
+				d.advance(len(firings))
 			})
 			if err == nil {
 				err = errors.New("ended early")
@@ -46,6 +36,7 @@ func (w *Watch) consume() {
 			w.cancel(fmt.Errorf("consume: %w", err))
 		})
 	}
+	return w
 }
 
 // Close stops consuming.
@@ -135,37 +126,38 @@ func (w *Watch) settle() {
 	}
 }
 
-// burstWindow is how close together the deadlines of a burst are.
-const burstWindow = 10 * time.Millisecond
+// BurstWindow is how close together the deadlines of a burst are.
+const BurstWindow = 10 * time.Millisecond
 
 // Burst schedules a plan's timers to come due together, stops the given share,
 // and times the rest from their first deadline to the last ack. The plan's
 // queues must be empty.
 //
 // Setup is about how long the scheduling and stopping take; if that proves too
-// short, the deadlines are moved. Due is called as the clock starts.
+// short, it starts again. Due is called as the clock starts.
 func (d Driver) Burst(ctx context.Context, plan Plan, stopShare float64, setup time.Duration, due func()) (Work, error) {
-	plan.Window = min(plan.Window, burstWindow)
-	for op := Schedule; ; op = Reschedule {
+	plan.Window = min(plan.Window, BurstWindow)
+	for {
 		plan.Start = time.Now().Add(setup + setup/4 + 100*time.Millisecond).Truncate(time.Millisecond)
-		work, err := d.Apply(ctx, op, plan, Pass{})
+		work, err := d.Apply(ctx, Schedule, plan, Pass{})
 		if err != nil {
 			return Work{}, err
 		}
 		if time.Until(plan.Start) > time.Duration(stopShare*float64(work.Elapsed)) {
 			break
 		}
+		if _, err := d.Apply(ctx, Stop, plan, Pass{}); err != nil {
+			return Work{}, err
+		}
 		setup = max(setup*3/2, 2*work.Elapsed)
 	}
-	w := d.account(ctx, plan)
+	w := d.Watch(ctx, plan)
 	defer w.Close()
 	if err := w.Stop(Pass{Skip: 1 - stopShare, Shuffled: true}); err != nil {
 		return Work{}, err
 	}
-	// A peer with whole-second delays comes due sooner, so nobody consumes until now.
 	sleepUntil(ctx, plan.Start)
 	due()
-	w.consume()
 	report, err := w.Wait(0)
 	return Work{report.Received, time.Since(plan.Start)}, err
 }
