@@ -9,10 +9,12 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/sstable"
+	"github.com/cockroachdb/pebble/v2/sstable/colblk"
 )
 
-// Two memtables stay resident. A record above half of one gets a table of its own.
-const memTableSize = 4 << 20
+// A memtable takes three full records, and two memtables stay resident. A
+// record above half of one gets a table of its own.
+const memTableSize = 3584 << 10
 
 func (l *Log) openDB(readOnly bool) (err error) {
 	opts := &pebble.Options{
@@ -20,8 +22,8 @@ func (l *Log) openDB(readOnly bool) (err error) {
 		Lock:     l.lock,
 		ReadOnly: readOnly,
 		Logger:   engineLogger{l.logger},
-		// The oldest format with checksums on table footers and sync offsets in the write-ahead log.
-		FormatMajorVersion: pebble.FormatTableFormatV6,
+		// The oldest format with sync offsets in the write-ahead log, which tell some damage from a torn tail.
+		FormatMajorVersion: pebble.FormatWALSyncChunks,
 
 		MemTableSize:                memTableSize,
 		MemTableStopWritesThreshold: 6,       // reached only while flushes fall behind
@@ -47,6 +49,12 @@ func (l *Log) openDB(readOnly bool) (err error) {
 		Compression: func() *sstable.CompressionProfile { return sstable.NoCompression },
 	}
 	opts.Experimental.FileCacheShards = 1
+	// Columnar tables make five times the garbage on large records (BenchmarkAppend).
+	opts.Experimental.EnableColumnarBlocks = func() bool { return false }
+	// The footer of a row table has no checksum. If damage makes it claim to be
+	// columnar, Pebble panics unless it knows a key schema with no name.
+	schema := colblk.DefaultKeySchema(pebble.DefaultComparer, 16)
+	opts.KeySchema, opts.KeySchemas = schema.Name, sstable.KeySchemas{schema.Name: &schema, "": &schema}
 
 	defer func() {
 		if r := recover(); r != nil { // Fatalf, or an assertion about what the files hold

@@ -1,6 +1,8 @@
 package pebble
 
 import (
+	"strings"
+
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"go.uber.org/atomic"
 )
@@ -57,7 +59,16 @@ func (f *fuse) tryOpen(open func() (vfs.File, error)) (vfs.File, error) {
 }
 
 func (f *fuse) Create(name string, c vfs.DiskWriteCategory) (vfs.File, error) {
-	return f.tryOpen(func() (vfs.File, error) { return f.FS.Create(name, c) })
+	return f.tryOpen(func() (vfs.File, error) {
+		file, err := f.FS.Create(name, c)
+		// Pebble creates a manifest, points a new marker file at it and removes
+		// the old one, all before it syncs the directory. A power cut could keep
+		// a later step without an earlier one.
+		if base := f.PathBase(name); err == nil && (strings.HasPrefix(base, "MANIFEST-") || strings.HasPrefix(base, "marker.")) {
+			_ = f.try(func() error { return syncDir(f.FS, f.PathDir(name)) })
+		}
+		return maybePad(c, file, err)
+	})
 }
 
 func (f *fuse) OpenReadWrite(name string, c vfs.DiskWriteCategory, opts ...vfs.OpenOption) (vfs.File, error) {
@@ -65,7 +76,10 @@ func (f *fuse) OpenReadWrite(name string, c vfs.DiskWriteCategory, opts ...vfs.O
 }
 
 func (f *fuse) ReuseForWrite(from, to string, c vfs.DiskWriteCategory) (vfs.File, error) {
-	return f.tryOpen(func() (vfs.File, error) { return f.FS.ReuseForWrite(from, to, c) })
+	return f.tryOpen(func() (vfs.File, error) {
+		file, err := f.FS.ReuseForWrite(from, to, c)
+		return maybePad(c, file, err)
+	})
 }
 
 func (f *fuse) OpenDir(name string) (vfs.File, error) {

@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"io"
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -105,13 +107,28 @@ func TestDamageIsRefusedOrHarmless(t *testing.T) {
 		}
 		try("missing", func(c contents) { delete(c, name) })
 		for range min(len(b), *damageFlag) {
-			at := rng.IntN(len(b))
+			at := rng.IntN(len(bytes.TrimRight(b, "\x00"))) // not in a log's padding
 			try("cut short", func(c contents) { c[name] = b[:at] })
 			try("with a flipped bit", func(c contents) { c[name] = bytes.Clone(b); c[name][at] ^= 1 << rng.IntN(8) })
 		}
-		if refusals == 0 && (name == markerName || strings.HasSuffix(name, ".sst")) {
+		if refusals == 0 && (name == markerName || strings.HasSuffix(name, ".sst") || bytes.Contains(b, journaltest.Record(12, 200))) {
 			t.Errorf("no damage to %s was noticed", name)
 		}
+	}
+}
+
+func TestDamageToATablesFooterIsRefusedOrHarmless(t *testing.T) {
+	const footerSize = 53
+	store := sampleStore(t)
+	names := slices.Sorted(maps.Keys(store))
+	table := store[names[slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, ".sst") })]]
+	for bit := range 8 * footerSize {
+		b := &table[len(table)-footerSize+bit/8]
+		*b ^= 1 << (bit % 8)
+		if err := tryStore(t, fmt.Sprint("footer bit ", bit), store, nil); err != nil && !errors.Is(err, ErrDamaged) {
+			t.Error(err)
+		}
+		*b ^= 1 << (bit % 8)
 	}
 }
 

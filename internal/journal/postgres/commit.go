@@ -8,10 +8,8 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-const (
-	maxCommits     = 2       // in flight at once; appends that find none free are merged
-	maxCommitBytes = 4 << 20 // a commit takes no more records past this
-)
+// A commit takes no more records past this.
+const maxCommitBytes = 4 << 20
 
 // One autocommit statement, so that a node that is paused holds no lock.
 // Without FOR SHARE, a deposed owner could commit after its successor had
@@ -49,7 +47,8 @@ func (s *Store) append(ctx context.Context, log *Log, seq uint64, record []byte)
 	}
 }
 
-// commitAppends commits together all the appends that are waiting, whatever their partitions.
+// commitAppends commits together all the appends that are waiting, whatever
+// their partitions. One commit at a time merges best (BenchmarkAppend).
 func (s *Store) commitAppends() {
 	for {
 		select {

@@ -29,8 +29,8 @@ const (
 
 	connectTimeout = 2 * time.Second // for each host, unless the URL has connect_timeout
 	maxReplays     = 3
-	// Replays and appends, and one each for vacuum, surveys, truncation and acquisition.
-	maxConns = maxReplays + maxCommits + 4
+	// Replays, and one each for appends, vacuum, surveys, truncation and acquisition.
+	maxConns = maxReplays + 5
 )
 
 // Whatever the server's defaults: commits are durable, row locks see the newest
@@ -110,9 +110,7 @@ func Open(ctx context.Context, url string, opts Options) (*Store, error) {
 		s.Close()
 		return nil, err
 	}
-	for range maxCommits {
-		s.background.Go(s.commitAppends)
-	}
+	s.background.Go(s.commitAppends)
 	s.background.Go(s.vacuum)
 	return s, nil
 }
