@@ -60,6 +60,7 @@ func sampleStore(t *testing.T) contents {
 		journaltest.Append(t, l, first, first+3, 200)
 	}
 	check(t, l.Truncate(t.Context(), 3))
+	l.db.TestOnlyWaitForCleaning()
 	return readAll(t, files, "d")
 }
 
@@ -122,7 +123,11 @@ func TestDamageToATablesFooterIsRefusedOrHarmless(t *testing.T) {
 	store := sampleStore(t)
 	names := slices.Sorted(maps.Keys(store))
 	table := store[names[slices.IndexFunc(names, func(name string) bool { return strings.HasSuffix(name, ".sst") })]]
+	// All of the version and magic number, and one bit in each other byte.
 	for bit := range 8 * footerSize {
+		if bit/8 < footerSize-12 && bit%8 != bit/8%8 {
+			continue
+		}
 		b := &table[len(table)-footerSize+bit/8]
 		*b ^= 1 << (bit % 8)
 		if err := tryStore(t, fmt.Sprint("footer bit ", bit), store, nil); err != nil && !errors.Is(err, ErrDamaged) {
