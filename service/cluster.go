@@ -55,7 +55,7 @@ func (c *clusterStore) configure(cfg *queue.Config) {
 }
 
 func (c *clusterStore) start() timers {
-	peerpb.RegisterPeerServiceServer(c.s.grpc, feedServer{Server: c.s})
+	peerpb.RegisterPeerServiceServer(c.s.services, feedServer{Server: c.s})
 	c.peers.c = c
 	var membership, following context.Context
 	membership, c.leave = context.WithCancel(context.Background())

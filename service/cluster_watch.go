@@ -18,12 +18,12 @@ const (
 )
 
 // watch merges a feed from every node.
-func (r *routed) watch(ctx context.Context, req *pb.WatchRequest, w *queue.Watcher, send func([]*pb.Firing) error) error {
+func (r *routed) watch(ctx context.Context, req *pb.WatchRequest, w *queue.Watcher, out *watchStream) error {
 	feeding, stop := context.WithCancelCause(ctx)
 	var feeds sync.WaitGroup
 	defer feeds.Wait()
 	defer stop(nil)
-	cr := &credit{free: int(max(req.MaxInFlight, 1)), send: send}
+	cr := &credit{free: int(max(req.MaxInFlight, 1)), out: out}
 
 	feeds.Go(func() {
 		f := cr.open()
@@ -79,7 +79,7 @@ func (r *routed) keepFeed(ctx context.Context, address string, req *pb.WatchRequ
 
 // credit is one client's max_in_flight, which its feeds borrow.
 type credit struct {
-	send func([]*pb.Firing) error
+	out *watchStream
 
 	mu     sync.Mutex // guards the rest, and the feeds
 	free   int
@@ -99,7 +99,12 @@ func (c *credit) open() *feed { return &feed{credit: c, grants: make(chan uint32
 func (f *feed) receive(resp *peerpb.FeedResponse) error {
 	// First, so that a client that has stopped reading is granted no more.
 	if len(resp.Firings) > 0 {
-		if err := f.send(resp.Firings); err != nil {
+		if err := f.out.send(resp.Firings); err != nil {
+			return err
+		}
+	}
+	if resp.Offer {
+		if err := f.out.awaitRoom(); err != nil {
 			return err
 		}
 	}
@@ -134,7 +139,8 @@ func (f *feed) close() {
 func (c *credit) lend() {
 	for c.free > 0 && len(c.offers) > 0 {
 		f := c.offers[0]
-		f.granted = min((c.free+len(c.offers)-1)/len(c.offers), maxGrant)
+		portion, _ := c.out.portion()
+		f.granted = min((c.free+len(c.offers)-1)/len(c.offers), maxGrant, portion)
 		c.free -= f.granted
 		c.offers = c.offers[1:]
 		f.grants <- uint32(f.granted)

@@ -4,6 +4,8 @@ import (
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
 )
 
 // codec is protobuf by way of vtprotobuf's generated code, which takes a third less time.
@@ -11,15 +13,30 @@ type codec struct{}
 
 type decodable interface{ UnmarshalVT([]byte) error }
 
+type encodable interface {
+	SizeVT() int
+	MarshalToSizedBufferVT([]byte) (int, error)
+}
+
 var stockCodec = encoding.GetCodecV2(proto.Name)
+
+// buffers has every power of two up to a whole message. gRPC's own pool gives
+// a batch of 33 KiB a buffer of 1 MiB, and clears it each time.
+var buffers = func() mem.BufferPool {
+	var sizes []int
+	for size := 256; size <= pb.MaxMessage; size *= 2 {
+		sizes = append(sizes, size)
+	}
+	return mem.NewTieredBufferPool(sizes...)
+}()
 
 func (codec) Name() string { return proto.Name }
 
 func (codec) Marshal(v any) (mem.BufferSlice, error) {
-	m, ok := v.(interface {
-		SizeVT() int
-		MarshalToSizedBufferVT([]byte) (int, error)
-	})
+	if p, ok := v.(*parcel); ok {
+		return mem.BufferSlice{mem.NewBuffer(p.buffer, p)}, nil
+	}
+	m, ok := v.(encodable)
 	if !ok {
 		return stockCodec.Marshal(v)
 	}
@@ -29,10 +46,9 @@ func (codec) Marshal(v any) (mem.BufferSlice, error) {
 		_, err := m.MarshalToSizedBufferVT(b)
 		return mem.BufferSlice{mem.SliceBuffer(b)}, err
 	}
-	pool := mem.DefaultBufferPool()
-	b := pool.Get(size)
+	b := buffers.Get(size)
 	_, err := m.MarshalToSizedBufferVT(*b)
-	return mem.BufferSlice{mem.NewBuffer(b, pool)}, err
+	return mem.BufferSlice{mem.NewBuffer(b, buffers)}, err
 }
 
 func (codec) Unmarshal(data mem.BufferSlice, v any) error {
@@ -43,7 +59,7 @@ func (codec) Unmarshal(data mem.BufferSlice, v any) error {
 	if !ok {
 		return stockCodec.Unmarshal(data, v)
 	}
-	b := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	b := data.MaterializeToBuffer(buffers)
 	defer b.Free()
 	if tooManyReceipts(b.ReadOnlyData(), v) {
 		return nil

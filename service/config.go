@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/dustin/go-humanize"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/access"
@@ -92,16 +93,43 @@ func (c Config) resolved() (Config, error) {
 	if c.Limits.Batch < 0 || c.Limits.Batch > pb.DefaultMaxBatch {
 		return c, fmt.Errorf("--max-batch is %d; it must be from 1 to %d", c.Limits.Batch, pb.DefaultMaxBatch)
 	}
-	if c.Limits.Memory == 0 {
-		available, err := memory.Available()
-		if err != nil {
-			return c, fmt.Errorf("%w; give --max-memory", err)
-		}
-		c.Limits.Memory = available / 10 * 7
-	}
 	c.Listen = cmp.Or(c.Listen, DefaultListen)
 	c.DataDir = cmp.Or(c.DataDir, DefaultDataDir)
 	c.Limits.Batch = cmp.Or(c.Limits.Batch, pb.DefaultMaxBatch)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
-	return c, c.Limits.ofQueues().Validate()
+	if err := c.Limits.ofQueues().Validate(); err != nil {
+		return c, err
+	}
+	return c, c.Limits.resolveMemory(c.Logger)
+}
+
+const (
+	minMemory = 1 << 20
+	// spareDescriptors are for the journal, the HTTP port, the database and the other nodes.
+	spareDescriptors = 256 + maxHTTPConnections + lobby
+)
+
+// resolveMemory checks and fills in the limits that follow the machine.
+func (l *Limits) resolveMemory(log *slog.Logger) error {
+	switch available, err := memory.Available(); {
+	case l.Memory == 0 && err != nil:
+		return fmt.Errorf("%w; give --max-memory", err)
+	case l.Memory == 0:
+		l.Memory = min(available/10*7, max(available-minRemainder, available/4))
+	case l.Memory < minMemory:
+		return fmt.Errorf("--max-memory is %d bytes; it must be 1MiB or more, so give a unit, as in 512MiB", l.Memory)
+	case err == nil && l.Memory+l.remainder() > available+available/50:
+		log.Warn("--max-memory leaves too little for the rest of the process, which may be killed once timers reach it",
+			"needed", humanize.IBytes(uint64(l.Memory+l.remainder())), "available", humanize.IBytes(uint64(available)))
+	}
+	if l.Connections < 0 || l.Streams < 0 || l.Streams > 1<<30 {
+		return fmt.Errorf("--max-connections and --max-streams must be from 1 to %d", 1<<30)
+	}
+	descriptors := max(maxDescriptors()-spareDescriptors, 16)
+	if l.Connections > descriptors {
+		return fmt.Errorf("--max-connections is %d, but the limit on open files (ulimit -n) leaves room for %d", l.Connections, descriptors)
+	}
+	l.Connections = cmp.Or(l.Connections, int(min(l.remainder()/(40<<10), int64(descriptors))))
+	l.Streams = cmp.Or(l.Streams, int(min(l.remainder()/streamCost, 1<<20)))
+	return nil
 }

@@ -20,20 +20,27 @@ const (
 
 func (s *Server) newGRPC() *grpc.Server {
 	server := grpc.NewServer(
-		grpc.ChainUnaryInterceptor(s.metrics.CountUnary), // first, to count what others refuse
 		grpc.ChainStreamInterceptor(s.metrics.CountStream),
-		grpc.Creds(s.serverCredentials()),
+		grpc.Creds(rostered{s.serverCredentials(), s.roster}),
+		grpc.InTapHandle(s.identify),
+		grpc.ConnectionTimeout(10*time.Second),
+		grpc.MaxHeaderListSize(16<<10),
+		grpc.ReadBufferSize(16<<10),
+		// Clients wait in silence at this limit, so the quota, which says why, comes first.
+		grpc.MaxConcurrentStreams(uint32(2*max(s.cfg.Limits.Streams, 1<<12))),
 		grpc.ForceServerCodecV2(codec{}),
 		grpc.MaxRecvMsgSize(pb.MaxMessage),
-		grpc.StaticStreamWindowSize(streamWindow),
+		grpc.StaticStreamWindowSize(int32(s.cfg.Limits.window())),
 		grpc.StaticConnWindowSize(connWindow),
 		grpc.NumStreamWorkers(uint32(8*runtime.GOMAXPROCS(0))), // their stacks are already grown
 		grpc.WaitForHandlers(true),
+		// Pings keep a load balancer's idle timeout away, and find a vanished client within 30 s.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 20 * time.Second, Timeout: 10 * time.Second}),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second / 2, PermitWithoutStream: true}),
 	)
-	pb.RegisterTimerServiceServer(server, &handlers{Server: s})
-	healthpb.RegisterHealthServer(server, s.health)
-	reflection.Register(server)
+	s.services = registrar{server, s}
+	pb.RegisterTimerServiceServer(s.services, &handlers{Server: s})
+	healthpb.RegisterHealthServer(s.services, s.health)
+	reflection.Register(s.services)
 	return server
 }

@@ -14,7 +14,7 @@ import (
 type timers interface {
 	owner
 	// watch sends w's firings, and those of its like on other nodes, until ctx ends or sending fails.
-	watch(ctx context.Context, req *pb.WatchRequest, w *queue.Watcher, send func([]*pb.Firing) error) error
+	watch(ctx context.Context, req *pb.WatchRequest, w *queue.Watcher, out *watchStream) error
 }
 
 // An owner answers for some partitions.
@@ -95,20 +95,6 @@ func (l *local) stats(ctx context.Context) (*pb.StatsResponse, *queue.Error) {
 	return resp, commit.Wait(ctx)
 }
 
-func (l *local) watch(ctx context.Context, _ *pb.WatchRequest, w *queue.Watcher, send func([]*pb.Firing) error) error {
-	for {
-		select {
-		case <-w.Turn():
-		case <-ctx.Done():
-			return nil
-		}
-		d := w.Take(ctx, pb.MaxInFlight)
-		var err error
-		if len(d.Firings) > 0 {
-			err = send(d.Firings)
-		}
-		if d.Release(); err != nil {
-			return err
-		}
-	}
+func (l *local) watch(_ context.Context, _ *pb.WatchRequest, w *queue.Watcher, out *watchStream) error {
+	return out.relay(w)
 }

@@ -55,7 +55,7 @@ func failAll(resp *pb.BatchResponse, err *queue.Error) {
 	}
 	kept := map[item]*pb.Error{}
 	for _, e := range resp.Errors {
-		if e.Reason == pb.ReasonInvalidArgument || e.Reason == pb.ReasonNotServing {
+		if e.Reason == pb.ReasonInvalidArgument || e.Reason == pb.ReasonPermissionDenied || e.Reason == pb.ReasonNotServing {
 			kept[item{e.List, e.Index}] = e
 		}
 	}

@@ -27,7 +27,7 @@ type request struct {
 }
 
 func (r *request) decode(data mem.BufferSlice) error {
-	r.message = data.MaterializeToBuffer(mem.DefaultBufferPool())
+	r.message = data.MaterializeToBuffer(buffers)
 	b := r.message.ReadOnlyData()
 	// Two bytes on the wire can decode to 150, so count before decoding.
 	if len(b) > 2*pb.DefaultMaxBatch {

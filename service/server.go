@@ -10,13 +10,17 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"time"
 
+	"github.com/dustin/go-humanize"
+	"go.uber.org/atomic"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/access"
+	"github.com/timerd/timerd/internal/memory"
 	"github.com/timerd/timerd/internal/queue"
 	"github.com/timerd/timerd/internal/telemetry"
 	"github.com/timerd/timerd/shard"
@@ -31,7 +35,12 @@ type Server struct {
 
 	metrics *telemetry.Metrics
 
-	guard *access.Guard
+	guard  *access.Guard
+	tokens sync.Map // the *tally of each *access.Grant
+	roster *roster
+	quota  *quota
+	budget *memory.Budget
+	warned atomic.Int64 // engine time before which warn is silent
 
 	store   store
 	cluster *clusterStore // the store, if this is a node of a cluster
@@ -40,6 +49,7 @@ type Server struct {
 
 	listener, httpListener net.Listener
 	grpc                   *grpc.Server
+	services               registrar // for registering with grpc
 	health                 *health.Server
 	http                   *http.Server
 
@@ -87,16 +97,18 @@ func Start(ctx context.Context, cfg Config) (*Server, error) {
 	s.local = newLocal(s.node, s.set)
 	s.health = health.NewServer()
 	s.setHealth(healthpb.HealthCheckResponse_NOT_SERVING)
+	s.budget, s.quota, s.roster = memory.NewBudget(cfg.Limits.messageBudget()), newQuota(s.node, cfg.Limits), newRoster(s)
 	s.grpc = s.newGRPC()
 	s.timers = s.store.start()
 
 	s.running.Go(func() { s.failOn(s.grpc.Serve(s.listener)) })
 	if s.httpListener != nil {
 		s.http = s.newHTTP()
-		s.running.Go(func() { s.failOn(s.http.Serve(s.secureHTTP(s.httpListener))) })
+		s.running.Go(func() { s.failOn(s.http.Serve(s.secureHTTP(&revolvingListener{Listener: s.httpListener}))) })
 	}
-	s.running.Go(func() { s.guard.Follow(s.drain, func() {}) })
-	s.log.Info("listening", "grpc", s.Addr(), "http", s.HTTPAddr())
+	s.running.Go(func() { s.guard.Follow(s.drain, s.roster.closeUntrusted) })
+	s.log.Info("listening", "grpc", s.Addr(), "http", s.HTTPAddr(), "tls", s.guard.HasTLS(),
+		"max_memory", humanize.IBytes(uint64(cfg.Limits.Memory)), "max_connections", cfg.Limits.Connections, "max_streams", cfg.Limits.Streams)
 	return s, nil
 }
 
@@ -151,6 +163,9 @@ func (s *Server) HTTPAddr() string {
 	return s.httpListener.Addr().String()
 }
 
+// TimerMemory is the bytes that timers take, as counted against Limits.Memory.
+func (s *Server) TimerMemory() int64 { return s.node.Usage().Memory }
+
 // WaitReady returns nil once the Server has recovered its timers, or why it cannot.
 func (s *Server) WaitReady(ctx context.Context) error {
 	select {
@@ -174,10 +189,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	s.shutdown.Do(func() {
 		s.health.Shutdown()
 		s.store.handOver()
-		s.endStreams()
-		stopCutoff := context.AfterFunc(ctx, s.grpc.Stop)
-		s.grpc.GracefulStop()
-		stopCutoff()
+		s.drainCalls(ctx)
 		if s.http != nil {
 			_ = s.http.Close()
 		}
@@ -190,4 +202,21 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		}
 	})
 	return s.shutdownErr
+}
+
+// silenceGrace is how long a shutdown waits for a new connection to say something.
+const silenceGrace = 100 * time.Millisecond
+
+func (s *Server) drainCalls(ctx context.Context) {
+	s.endStreams()
+	// gRPC tells no client to go away until every handshake is over, and a port check never begins its own.
+	silent := time.AfterFunc(silenceGrace, func() { s.roster.closeIf(func(c *connection) bool { return !c.heard.Load() }) })
+	defer silent.Stop()
+	stopCutoff := context.AfterFunc(ctx, func() {
+		s.log.Warn("cutting off the clients that remain")
+		s.roster.closeIf(func(*connection) bool { return true })
+		s.grpc.Stop()
+	})
+	defer stopCutoff()
+	s.grpc.GracefulStop()
 }

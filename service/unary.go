@@ -2,9 +2,11 @@ package service
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/access"
 	"github.com/timerd/timerd/internal/queue"
 )
 
@@ -42,9 +44,20 @@ func answer[Resp any](ctx context.Context, h *handlers, call func(timers) (*Resp
 	}
 }
 
+// answerIf is answer for a caller with a right on a queue.
+func answerIf[Resp any](ctx context.Context, h *handlers, right access.Rights, name string, call func(timers) (*Resp, *queue.Error)) (*Resp, error) {
+	if err := permit(callOf(ctx).grant, right, name); err != nil {
+		return nil, statusOf(err)
+	}
+	return answer(ctx, h, call)
+}
+
 // one answers a call as a batch of one item.
 func one[Resp any](ctx context.Context, h *handlers, req *pb.BatchRequest, answers func(*pb.BatchResponse) []*Resp) (*Resp, error) {
 	if err := h.checkSize(sizeOf(req)); err != nil {
+		return nil, statusOf(err)
+	}
+	if err := permitAll(callOf(ctx).grant, req); err != nil {
 		return nil, statusOf(err)
 	}
 	return answer(ctx, h, func(t timers) (*Resp, *queue.Error) {
@@ -89,21 +102,27 @@ func (h *handlers) Extend(ctx context.Context, req *pb.ExtendRequest) (*pb.Exten
 }
 
 func (h *handlers) Get(ctx context.Context, req *pb.GetRequest) (*pb.GetResponse, error) {
-	return answer(ctx, h, func(t timers) (*pb.GetResponse, *queue.Error) { return t.get(ctx, req) })
+	return answerIf(ctx, h, access.Read, req.Queue, func(t timers) (*pb.GetResponse, *queue.Error) { return t.get(ctx, req) })
 }
 
 func (h *handlers) List(ctx context.Context, req *pb.ListRequest) (*pb.ListResponse, error) {
-	return answer(ctx, h, func(t timers) (*pb.ListResponse, *queue.Error) { return t.list(ctx, req) })
+	return answerIf(ctx, h, access.Read, req.Queue, func(t timers) (*pb.ListResponse, *queue.Error) { return t.list(ctx, req) })
 }
 
 func (h *handlers) Purge(ctx context.Context, req *pb.PurgeRequest) (*pb.PurgeResponse, error) {
-	return answer(ctx, h, func(t timers) (*pb.PurgeResponse, *queue.Error) { return t.purge(ctx, req) })
+	return answerIf(ctx, h, access.Admin, req.Queue, func(t timers) (*pb.PurgeResponse, *queue.Error) { return t.purge(ctx, req) })
 }
 
 func (h *handlers) Pause(ctx context.Context, req *pb.PauseRequest) (*pb.PauseResponse, error) {
-	return answer(ctx, h, func(t timers) (*pb.PauseResponse, *queue.Error) { return t.pause(ctx, req) })
+	return answerIf(ctx, h, access.Admin, req.Queue, func(t timers) (*pb.PauseResponse, *queue.Error) { return t.pause(ctx, req) })
 }
 
 func (h *handlers) Stats(ctx context.Context, _ *pb.StatsRequest) (*pb.StatsResponse, error) {
-	return answer(ctx, h, func(t timers) (*pb.StatsResponse, *queue.Error) { return t.stats(ctx) })
+	resp, err := answer(ctx, h, func(t timers) (*pb.StatsResponse, *queue.Error) { return t.stats(ctx) })
+	if err != nil {
+		return nil, err
+	}
+	grant := callOf(ctx).grant
+	resp.Queues = slices.DeleteFunc(resp.Queues, func(q *pb.QueueStats) bool { return !grant.Allows(access.Read, q.Queue) })
+	return resp, nil
 }

@@ -5,34 +5,47 @@ import (
 	"sync"
 	"time"
 
+	"go.uber.org/atomic"
+
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/access"
 	"github.com/timerd/timerd/internal/queue"
 	"github.com/timerd/timerd/shard"
 )
 
-// heartbeat is the longest that a Watch stream is silent, so that proxies keep it open.
-const heartbeat = 15 * time.Second
+const (
+	// heartbeat is the longest that a Watch stream is silent, so that proxies keep it open.
+	heartbeat = 15 * time.Second
+
+	firingOverhead = 48 // encoded, besides its id and payload
+	// A response is about this large at most, and one firing more.
+	fullPortion = 128 << 10
+)
 
 func (h *handlers) Watch(req *pb.WatchRequest, stream pb.TimerService_WatchServer) error {
+	c := callOf(stream.Context())
+	if denied := permit(c.grant, access.Consume, req.Queue); denied != nil {
+		return statusOf(denied)
+	}
 	w, refused := h.node.Watch(req)
 	if refused != nil {
 		return statusOf(refused)
 	}
 	defer w.Close()
-	ctx, cancel := h.untilDraining(stream.Context())
+	ctx, cancel := c.whileWelcome()
 	defer cancel()
 
-	out := &watchStream{stream: stream}
+	out := &watchStream{call: c, ctx: ctx}
 	out.mu.Lock()
 	out.silence = h.set.AfterFunc(heartbeat, out.beat)
 	out.mu.Unlock()
 	defer out.close()
 	err := out.send(nil)
 	if err == nil {
-		err = h.timers.watch(ctx, req, w, out.send)
+		err = h.timers.watch(ctx, req, w, out)
 	}
 	if err == nil {
-		return statusOf(queue.ErrNotServing)
+		return context.Cause(ctx)
 	}
 	return err
 }
@@ -47,33 +60,134 @@ func (s *Server) untilDraining(parent context.Context) (context.Context, context
 	}
 }
 
-// A watchStream lets several goroutines send.
+// A watchStream lets several goroutines send, and says how much to send.
 type watchStream struct {
+	call       *call
+	ctx        context.Context
+	firingSize atomic.Int64 // the mean of the last response; zero before the first
+
 	mu      sync.Mutex
-	stream  pb.TimerService_WatchServer // nil once closed
+	closed  bool
 	silence *shard.Timer
 	resp    pb.WatchResponse
 }
 
-func (w *watchStream) send(firings []*pb.Firing) error {
+// allowance is how many bytes to have queued for the client. When memory is
+// tight it is earned by reading, so that thousands who never do cost little.
+func (w *watchStream) allowance() int64 {
+	if !w.call.s.budget.Tight() {
+		return fullPortion
+	}
+	return min(max(w.call.written.Load()/32, minMessage), fullPortion)
+}
+
+// portion is how many firings to ask for, and the memory that they are likely to take.
+func (w *watchStream) portion() (firings int, cost int64) {
+	size, allowance := w.firingSize.Load(), w.allowance()
+	if size == 0 {
+		if allowance == fullPortion {
+			return pb.MaxInFlight, 2 * (fullPortion + pb.DefaultMaxPayload)
+		}
+		return 1, 2 * pb.DefaultMaxPayload
+	}
+	return int(max(allowance/size, 1)), 2 * max(allowance, size)
+}
+
+// awaitReader waits for the client to catch up.
+func (w *watchStream) awaitReader() error {
+	return w.call.awaitReader(w.ctx, min(w.allowance(), sendQueue))
+}
+
+// awaitRoom waits for the client to catch up, and for the server to have memory for a portion.
+func (w *watchStream) awaitRoom() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.stream == nil {
+	if err := w.awaitReader(); err != nil {
+		return err
+	}
+	_, cost := w.portion()
+	err := w.call.hold.Reserve(w.ctx, cost)
+	if err == nil {
+		w.call.hold.Add(-cost)
+	}
+	return err
+}
+
+// relay sends a watcher's firings until the stream ends. It takes none that it cannot send at once.
+func (w *watchStream) relay(watcher *queue.Watcher) error {
+	for hold := &w.call.hold; ; {
+		if err := w.awaitReader(); err != nil {
+			return err
+		}
+		select {
+		case <-watcher.Turn():
+		case <-w.ctx.Done():
+			return nil
+		}
+		firings, cost := w.portion()
+		if !hold.TryReserve(cost) {
+			watcher.Take(w.ctx, 0).Release() // others may have them meanwhile
+			if err := hold.Reserve(w.ctx, cost); err != nil {
+				return err
+			}
+		}
+		d := watcher.Take(w.ctx, firings)
+		var err error
+		if len(d.Firings) > 0 {
+			err = w.send(d.Firings)
+		}
+		d.Release()
+		if hold.Add(-cost); err != nil {
+			return err
+		}
+	}
+}
+
+func (w *watchStream) send(firings []*pb.Firing) error {
+	size := int64(len(firings) * firingOverhead)
+	for _, f := range firings {
+		size += int64(len(f.Id) + len(f.Payload))
+	}
+	if size > 0 {
+		w.firingSize.Store(size / int64(len(firings)))
+	}
+	w.call.hold.Add(2 * size) // another feed's response may be ahead of it
+	defer w.call.hold.Add(-2 * size)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err := w.call.awaitReader(w.ctx, sendQueue); err != nil {
+		return err
+	}
+	return w.write(firings)
+}
+
+func (w *watchStream) write(firings []*pb.Firing) error {
+	if w.closed {
 		return context.Canceled
 	}
 	w.resp.Firings = firings
-	err := w.stream.Send(&w.resp)
+	err := w.call.SendMsg(&w.resp)
 	w.resp.Firings = nil
 	w.silence.Reset(heartbeat)
 	return err
 }
 
-// beat leaves the engine's worker, as sending can block. A failure ends the stream by itself.
-func (w *watchStream) beat() { go func() { _ = w.send(nil) }() }
+// beat leaves the engine's worker, as the lock can be held for long. A failure ends the stream by itself.
+func (w *watchStream) beat() {
+	go func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if w.call.unsent.Load() == 0 {
+			_ = w.write(nil)
+		} else if !w.closed {
+			w.silence.Reset(heartbeat)
+		}
+	}()
+}
 
 func (w *watchStream) close() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.stream = nil
+	w.closed = true
 	w.silence.Stop()
 }

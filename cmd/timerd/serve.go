@@ -10,6 +10,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/timerd/timerd/internal/memory"
 	"github.com/timerd/timerd/service"
 )
 
@@ -69,6 +70,9 @@ func (c *serveCmd) logger() *slog.Logger {
 
 func (c *serveCmd) Run(ctx context.Context) error {
 	log := c.logger()
+	if available, err := memory.Available(); err == nil { // Start says what to do about an error
+		memory.SetGoLimit(available)
+	}
 	server, err := service.Start(ctx, service.Config{
 		Listen: c.Listen, HTTP: c.HTTP, Pprof: c.Pprof,
 		DataDir: c.Data, Memory: c.Memory, Postgres: c.Postgres, Advertise: c.Advertise, Partitions: c.Partitions,
@@ -83,6 +87,9 @@ func (c *serveCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	pacing, stopPacing := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopPacing()
+	go memory.Pace(pacing, server.TimerMemory)
 	select {
 	case <-ctx.Done():
 	case <-server.Failed():

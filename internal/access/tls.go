@@ -49,6 +49,8 @@ func (g *Guard) ServerTLS(clientAuth tls.ClientAuthType, protocols ...string) *t
 			ClientAuth:   clientAuth,
 			ClientCAs:    g.clientCAs.Load(),
 			NextProtos:   protocols,
+			// A resumed session would outlive the certificates that began it.
+			SessionTicketsDisabled: true,
 		}, nil
 	}}
 }

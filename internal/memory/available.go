@@ -1,4 +1,5 @@
-// Package memory finds how much memory the process may use, and paces Go's collector to stay well inside it.
+// Package memory keeps a process inside its memory: it finds how much there is,
+// rations what requests and replies take, and paces Go's collector.
 package memory
 
 import (

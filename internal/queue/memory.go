@@ -22,11 +22,14 @@ func (tx *txn) report(tb *table, now usage) {
 	tb.reported = now
 }
 
+// SetAside keeps this much of the memory limit from timers, as something else is using it.
+func (n *Node) SetAside(bytes int64) { n.setAside.Store(bytes) }
+
 // checkGrowth refuses to store these sizes under k if that would take memory
 // that the queue may not have. Reusing a free cell is not growth.
 func (tx *txn) checkGrowth(k *key, payloadSize, detailsSize int) *Error {
 	unreported := k.usage().memory - k.reported.memory + int64(len(k.id)+payloadSize+detailsSize+timerCost)
-	mine, all, limit := tx.q.memory+unreported, tx.n.memory.Load()+unreported, tx.n.limits.Memory
+	mine, all, limit := tx.q.memory+unreported, tx.n.memory.Load()+tx.n.setAside.Load()+unreported, tx.n.limits.Memory
 	// A queue leaves a quarter of its own size free: four fifths of the limit
 	// when it is alone, and always some room for smaller queues.
 	if limit-all >= mine/4 || !k.grows(payloadSize, detailsSize) {
@@ -68,7 +71,7 @@ func (n *Node) compact(ctx context.Context, p *partition) {
 		if sparse == nil {
 			continue
 		}
-		err := n.scan(ctx, q, p, (*txn).maybeMove)
+		err := n.scanCells(ctx, q, p, (*txn).maybeMove)
 		n.withTable(q, p, func(_ *txn, tb *table) {
 			tb.timers.EndDrain()
 			tb.bytes.EndDrain()

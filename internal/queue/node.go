@@ -45,6 +45,7 @@ type Node struct {
 	partitions []atomic.Pointer[partition]
 	numbers    atomic.Uint64 // the last generation or delivery number
 	memory     atomic.Int64
+	setAside   atomic.Int64
 	admitted   atomic.Int64
 
 	clockMu sync.Mutex   // guards writes to these three, and to partitions
