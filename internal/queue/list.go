@@ -3,7 +3,6 @@ package queue
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"encoding/base64"
 	"encoding/binary"
 	"runtime"
@@ -184,46 +183,22 @@ func (pg *page) fill(tx *txn, tb *table, at cursor) cursor {
 	return cursor{partition: at.partition, hash: next}
 }
 
-// Purge removes, or counts, a queue's matching timers in the given partitions,
-// and returns once that is durable.
-func (n *Node) Purge(ctx context.Context, req *pb.PurgeRequest, partitions []int) (uint64, *Error) {
-	if err := n.CheckPurge(req); err != nil {
-		return 0, err
+// span returns the timers of the next stretch of a table, and where the one after begins.
+// The keys' ids are the table's own bytes.
+func (tx *txn) span(tb *table, keys []key, from uint64) ([]key, uint64) {
+	var buffer [stride]index.Entry
+	entries, next := tb.index.Span(buffer[:0], from)
+	keys = keys[:0]
+	for _, e := range entries {
+		keys = append(keys, key{table: tb, hash: e.Hash(), ref: e.Ref(), t: tb.timer(e.Ref())})
 	}
-	for _, partition := range partitions {
-		if !n.Serves(partition) {
-			return 0, ErrNotServing
-		}
+	// Passes of their own let the cache misses overlap.
+	for i := range keys {
+		tx.warmth += byte(keys[i].t.Value.generation) + byte(keys[i].t.Value.marks)
 	}
-	var removed uint64
-	var commit Commit
-	for _, partition := range partitions {
-		p := n.partitions[partition].Load()
-		if p == nil {
-			return removed, ErrOutcomeUnknown
-		}
-		var err error
-		if q := n.findQueue(req.Queue); q != nil {
-			err = n.scan(ctx, q, p, func(tx *txn, k *key) {
-				if p.serving.Load() && tx.matches(k, req.Filter) {
-					if removed++; !req.DryRun {
-						tx.remove(k)
-						tx.counts.Stopped++
-					}
-				}
-			})
-		}
-		if commit.need(p, p.tail()); err != nil || !p.serving.Load() {
-			return removed, ErrOutcomeUnknown
-		}
+	for i := range keys {
+		keys[i].id = tb.idOf(keys[i].t)
+		tx.warmth += keys[i].id[0]
 	}
-	return removed, commit.Wait(ctx)
-}
-
-// CheckPurge returns the error, if any, that Purge would give on any node.
-func (n *Node) CheckPurge(req *pb.PurgeRequest) *Error {
-	if f := req.Filter; !req.All && f.GetIdPrefix() == "" && f.GetState() == absent && f.GetDueBeforeMs() == 0 {
-		return invalid("the filter is empty; set all to purge the whole queue")
-	}
-	return n.checkFilter(req.Queue, req.Filter)
+	return keys, next
 }

@@ -36,6 +36,8 @@ type partition struct {
 	renewAt  atomic.Uint64 // the number at which to reserve more
 	headerAt atomic.Uint64 // the record with the last header
 
+	layout sync.RWMutex // held by scans to read, and by compaction to move timers
+
 	firing     atomic.Bool // its timers are armed and sent
 	serving    atomic.Bool // it takes calls
 	handedOver atomic.Bool // it was dropped while held, with everything durable
@@ -177,8 +179,10 @@ func (n *Node) fail(p *partition, err error) {
 // keepSpace keeps memory and disk in step with the number of live timers.
 func (n *Node) keepSpace(ctx context.Context, p *partition) {
 	n.every(ctx, func() {
-		if p.sparse.Swap(false) {
+		if p.sparse.Load() && p.layout.TryLock() {
+			p.sparse.Store(false)
 			n.compact(ctx, p)
+			p.layout.Unlock()
 		}
 		if n.reclaimDue(p) {
 			if err := n.reclaim(ctx, p); err != nil && ctx.Err() == nil {

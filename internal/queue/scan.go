@@ -4,7 +4,7 @@ import (
 	"context"
 	"runtime"
 
-	"github.com/timerd/timerd/internal/index"
+	"github.com/timerd/timerd/internal/slab"
 )
 
 // withTable calls f under q's lock, if q still has a table in p.
@@ -18,39 +18,32 @@ func (n *Node) withTable(q *queue, p *partition, f func(*txn, *table)) {
 	}
 }
 
-// span returns the timers of the next stretch of a table, and where the one after begins.
-// The keys' ids are the table's own bytes.
-func (tx *txn) span(tb *table, keys []key, from uint64) ([]key, uint64) {
-	var buffer [stride]index.Entry
-	entries, next := tb.index.Span(buffer[:0], from)
-	keys = keys[:0]
-	for _, e := range entries {
-		keys = append(keys, key{table: tb, hash: e.Hash(), ref: e.Ref(), t: tb.timer(e.Ref())})
-	}
-	// Passes of their own let the cache misses overlap.
-	for i := range keys {
-		tx.warmth += byte(keys[i].t.Value.generation) + byte(keys[i].t.Value.marks)
-	}
-	for i := range keys {
-		keys[i].id = tb.idOf(keys[i].t)
-		tx.warmth += keys[i].id[0]
-	}
-	return keys, next
+// scan visits, once each, the timers that q has in p throughout. It holds the
+// lock for a stride at a time, and keeps pace with the journal if visit writes to it.
+func (n *Node) scan(ctx context.Context, q *queue, p *partition, visit func(*txn, *key)) error {
+	p.layout.RLock()
+	defer p.layout.RUnlock()
+	return n.scanCells(ctx, q, p, visit)
 }
 
-// scan visits, once each, the timers that q has in p throughout. It holds the
-// lock for a span at a time, and keeps pace with the journal if visit writes to it.
-func (n *Node) scan(ctx context.Context, q *queue, p *partition, visit func(*txn, *key)) error {
-	var keys []key
-	paced := p.written.Load()
-	for next := uint64(0); next < index.End; {
+// scanCells goes in the order of memory, which is four times as fast as the
+// index's. It can miss a timer that is moved meanwhile.
+func (n *Node) scanCells(ctx context.Context, q *queue, p *partition, visit func(*txn, *key)) error {
+	var next, end slab.Ref
+	n.withTable(q, p, func(_ *txn, tb *table) { end = tb.timers.End() })
+	var k key
+	for paced := p.written.Load(); next < end; {
 		from := next
-		next = index.End
+		next = end
 		n.withTable(q, p, func(tx *txn, tb *table) {
-			keys, next = tx.span(tb, keys, from)
-			for i := range keys {
-				visit(tx, &keys[i])
+			ref := tb.timers.Next(from)
+			for left := stride; left > 0 && ref < end; left, ref = left-1, tb.timers.Next(ref+1) {
+				t := tb.timer(ref)
+				k = tb.keyOf(tb.idOf(t))
+				k.ref, k.t = ref, t
+				visit(tx, &k)
 			}
+			next = ref
 		})
 		if err := ctx.Err(); err != nil {
 			return err

@@ -114,6 +114,21 @@ func (s *Slab[T]) Free(r Ref) {
 	s.vacant = append(s.vacant, number)
 }
 
+// End is above every cell in use, and never falls.
+func (s *Slab[T]) End() Ref { return Ref(len(s.chunks)+1) << cellBits }
+
+// Next returns the first cell in use at or above r, or End if there is none.
+func (s *Slab[T]) Next(r Ref) Ref {
+	for r = max(r, maxCells); r < s.End(); r = r&^63 + 64 {
+		if c := &s.chunks[r>>cellBits-1]; c.used > 0 {
+			if rest := c.taken[r%maxCells/64] >> (r % 64); rest != 0 {
+				return r + Ref(bits.TrailingZeros64(rest))
+			}
+		}
+	}
+	return s.End()
+}
+
 // HasRoom reports whether Alloc(n) would take no more memory.
 func (s *Slab[T]) HasRoom(n int) bool { return len(s.classes[s.classOf(Width(n))].open) > 0 }
 
