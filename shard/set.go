@@ -88,7 +88,12 @@ func New(opts ...Option) *Set {
 }
 
 // Now returns the time on the Set's clock, in monotonic nanoseconds.
-func (s *Set) Now() int64 { return s.clock.Now() }
+func (s *Set) Now() int64 {
+	if s.system != nil {
+		return s.system.Now() // a direct call
+	}
+	return s.clock.Now()
+}
 
 // Close stops every timer, and from then on none can be started. Contexts still
 // expire. Close does not wait for timers that have fired already, whose

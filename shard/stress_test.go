@@ -19,10 +19,7 @@ func drain(t *testing.T, set *shard.Set) {
 
 func TestStopWinsOrTheCallbackRunsNeverBothOrNeither(t *testing.T) {
 	set := newSet(t)
-	rounds, width := 2000, 500
-	if testing.Short() {
-		rounds = 100
-	}
+	const rounds, width = 2000, 500
 	outcomes, timers := make([]counter, rounds*width), make([]*shard.Timer, width)
 	var settled counter
 	stopped := 0

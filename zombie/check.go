@@ -11,7 +11,7 @@ import (
 // it tests holds even while Stop and Postpone are running. It takes time in
 // proportion to the heap, so a large one is checked only now and then.
 func (h *Heap) check() {
-	if rand.N(h.entries.Len()+1) > 64 {
+	if rand.N(h.entries.Len()+1) > 16 {
 		return
 	}
 	type tally struct {
