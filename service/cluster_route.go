@@ -39,6 +39,12 @@ func (r *routed) ownerOf(o cluster.Owner, partitions []int) (owner, *queue.Error
 }
 
 func (r *routed) apply(ctx context.Context, req *pb.BatchRequest) reply {
+	for _, item := range req.Acks {
+		item.Receipts = r.allOrMalformed(item.Receipts)
+	}
+	for _, item := range req.Extends {
+		item.Receipts = r.allOrMalformed(item.Receipts)
+	}
 	view := r.member.Owners()
 	targets := make([]target, len(view.Partitions))
 	return split(ctx, req, func(_, name, id string) target {
@@ -48,6 +54,17 @@ func (r *routed) apply(ctx context.Context, req *pb.BatchRequest) reply {
 		}
 		return targets[p]
 	})
+}
+
+// allOrMalformed cuts an item down to the receipt that will get it refused, if
+// it has one, so that no other node applies the rest.
+func (r *routed) allOrMalformed(receipts []*pb.Receipt) []*pb.Receipt {
+	for _, receipt := range receipts {
+		if r.s.node.CheckID(receipt.GetId()) != nil {
+			return []*pb.Receipt{receipt}
+		}
+	}
+	return receipts
 }
 
 // targetOf gives equal targets for one owner, so that its items stay together.

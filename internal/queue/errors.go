@@ -2,6 +2,7 @@ package queue
 
 import (
 	"fmt"
+	"strings"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 )
@@ -14,9 +15,17 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
-// Errorf makes an Error.
+// maxMessage lets a reply hold an error for every item of the largest batch.
+const maxMessage = 360
+
+// Errorf makes an Error. A long message loses its middle, where names are quoted.
 func Errorf(reason, format string, args ...any) *Error {
-	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
+	message := fmt.Sprintf(format, args...)
+	if len(message) > maxMessage {
+		const kept = (maxMessage - len("...")) / 2
+		message = strings.ToValidUTF8(message[:kept]+"..."+message[len(message)-kept:], "")
+	}
+	return &Error{Reason: reason, Message: message}
 }
 
 func invalid(format string, args ...any) *Error {

@@ -64,6 +64,9 @@ func (l *Limits) checkQueue(name string) *Error {
 
 func (l *Limits) checkID(id string) *Error { return checkName("id", id, l.ID, "--max-id") }
 
+// CheckID returns the error, if any, that an id would meet on any node.
+func (n *Node) CheckID(id string) *Error { return n.limits.checkID(id) }
+
 func checkName(field, name string, limit int, flag string) *Error {
 	switch {
 	case name == "":
