@@ -1,0 +1,232 @@
+package faulttest
+
+import (
+	"fmt"
+	"slices"
+	"testing/synctest"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/queue"
+)
+
+var queues = []string{"a", "b"}
+
+// A name without an id stands for its queue's pause.
+type name struct{ queue, id string }
+
+var timerNames, allNames = func() (timers, all []name) {
+	for _, q := range queues {
+		for i := range 12 {
+			timers = append(timers, name{q, fmt.Sprint("t", i)})
+		}
+		all = append(all, name{queue: q})
+	}
+	return timers, append(all, timers...)
+}()
+
+// A ledger says what a node may hold after a power cut, and what it may do next.
+type ledger struct {
+	tracks         map[name]*track
+	generations    map[uint64]*generation
+	unheard        []reply
+	lastGeneration uint64
+	lastDelivery   uint64
+}
+
+// A track is the versions that one timer has been through, nil while it did not
+// exist. Recovery must find the last one that was reported, or a later one.
+type track struct {
+	versions []*pb.Timer
+	reported int
+}
+
+// A generation is what holds across restarts for one deadline.
+type generation struct {
+	deadlineMs int64 // by the wall clock, or else by one that is never set
+	wall       bool
+	hadGrace   bool
+	outcomes   []pb.Outcome  // that a change to it may report
+	retryAt    time.Duration // elapsed
+}
+
+// A reply reports some versions, once its commit is durable.
+type reply struct {
+	commit   queue.Commit
+	versions map[name]int
+}
+
+const (
+	inTime   = pb.Outcome_OUTCOME_IN_TIME
+	tooLate  = pb.Outcome_OUTCOME_TOO_LATE
+	notFound = pb.Outcome_OUTCOME_NOT_FOUND
+
+	pending  = pb.State_STATE_PENDING
+	ready    = pb.State_STATE_READY
+	inFlight = pb.State_STATE_IN_FLIGHT
+	dead     = pb.State_STATE_DEAD
+)
+
+func newLedger() *ledger {
+	l := &ledger{tracks: map[name]*track{}, generations: map[uint64]*generation{}}
+	for _, n := range allNames {
+		l.tracks[n] = &track{versions: []*pb.Timer{nil}}
+	}
+	return l
+}
+
+func (l *ledger) latest(n name) *pb.Timer {
+	versions := l.tracks[n].versions
+	return versions[len(versions)-1]
+}
+
+func (l *ledger) positions(names ...name) map[name]int {
+	positions := map[name]int{}
+	for _, n := range names {
+		positions[n] = len(l.tracks[n].versions) - 1
+	}
+	return positions
+}
+
+// report holds the node to what it has said, unless the power went first.
+func (s *simulation) report(versions map[name]int) {
+	if s.disk.powered() {
+		for n, version := range versions {
+			s.tracks[n].reported = max(s.tracks[n].reported, version)
+		}
+	}
+}
+
+func (s *simulation) current(n name) *pb.Timer {
+	if n.id != "" {
+		return s.peek(n.queue, n.id)
+	}
+	stats, _ := s.node.Queues()
+	if slices.ContainsFunc(stats, func(q *pb.QueueStats) bool { return q.Queue == n.queue && q.Paused }) {
+		return &pb.Timer{Queue: n.queue}
+	}
+	return nil
+}
+
+// deadlineOf is by the wall clock as it now stands.
+func (s *simulation) deadlineOf(timer *pb.Timer) int64 {
+	g := s.generations[timer.Generation]
+	if g.wall {
+		return g.deadlineMs
+	}
+	return g.deadlineMs + s.stepped.Load().Milliseconds()
+}
+
+// observe adds new versions to the tracks. Only those that a call has just touched may come or go.
+func (s *simulation) observe(touched ...name) {
+	synctest.Wait()
+	newest := s.lastGeneration
+	for _, n := range allNames {
+		was, now := s.latest(n), s.current(n)
+		if !slices.Contains(touched, n) && ((was == nil) != (now == nil) || string(was.GetPayload()) != string(now.GetPayload())) {
+			s.Fatalf("%v changed by itself from %s to %s", n, show(was), show(now))
+		}
+		if generation := now.GetGeneration(); generation != 0 && generation != was.GetGeneration() {
+			if generation <= s.lastGeneration || s.generations[generation] != nil {
+				s.Fatalf("the generation of %s is not new: the last was %d", show(now), s.lastGeneration)
+			}
+			newest = max(newest, generation)
+			s.noteGeneration(now)
+		}
+		if now.GetGeneration() != 0 {
+			s.checkTiming(now)
+		}
+		if !proto.Equal(was, now) {
+			s.tracks[n].versions = append(s.tracks[n].versions, now)
+		}
+	}
+	s.lastGeneration = newest
+}
+
+func (s *simulation) noteGeneration(timer *pb.Timer) {
+	g := &generation{deadlineMs: timer.DeadlineMs, wall: timer.WallClock, outcomes: []pb.Outcome{inTime}}
+	if !g.wall {
+		g.deadlineMs -= s.stepped.Load().Milliseconds()
+	}
+	s.generations[timer.Generation] = g
+}
+
+func (s *simulation) checkTiming(timer *pb.Timer) {
+	now, deadline := s.wall().UnixMilli(), s.deadlineOf(timer)
+	g := s.generations[timer.Generation]
+	g.hadGrace = g.hadGrace || timer.Options.GetGraceMs() > 0
+	mayBeHeld := timer.State == pending && (timer.FailedAttempts > 0 || g.hadGrace)
+	switch {
+	case timer.DeadlineMs < deadline || timer.DeadlineMs > deadline && !mayBeHeld:
+		s.Fatalf("the deadline of %s has moved from %d", show(timer), deadline)
+	case timer.State == pending && timer.DeadlineMs < now:
+		s.Fatalf("%s is still pending at %d", show(timer), now)
+	case timer.State == ready && (deadline > now || g.retryAt > s.elapsed()):
+		s.Fatalf("%s is ready early, at %d", show(timer), now)
+	}
+}
+
+// checkRecovery compares a node that has just booted with the ledger, and begins the tracks again.
+func (s *simulation) checkRecovery(booted time.Duration) {
+	synctest.Wait()
+	bootedMs := s.wall().Add(booted - s.elapsed()).UnixMilli()
+	for _, n := range allNames {
+		track, found := s.tracks[n], s.current(n)
+		allowed := track.versions[track.reported:]
+		if !slices.ContainsFunc(allowed, func(version *pb.Timer) bool { return s.recoversAs(version, found) }) {
+			s.Fatalf("%v was recovered at %d as %s; it should be one of %s", n, s.wall().UnixMilli(), show(found), show(allowed...))
+		}
+		if !s.recoversAs(s.latest(n), found) {
+			s.tally["unreported changes undone"]++
+		}
+		track.versions, track.reported = []*pb.Timer{found}, 0
+		if g := s.generations[found.GetGeneration()]; g != nil {
+			g.retryAt = 0 // the nack may be lost; if not, recoversAs has seen to it
+			if deadline := s.deadlineOf(found); deadline < bootedMs {
+				g.outcomes = []pb.Outcome{tooLate}
+			} else if deadline == bootedMs { // somewhere in that millisecond
+				g.outcomes = append(g.outcomes, tooLate)
+			}
+		}
+	}
+	found := s.list(queues[0])
+	for id, timer := range s.ballast {
+		want := proto.CloneOf(timer)
+		if want.DeadlineMs += s.stepped.Load().Milliseconds(); !proto.Equal(want, found[id]) {
+			s.Fatalf("%s was recovered as %s", show(want), show(found[id]))
+		}
+	}
+	s.unheard = nil
+	for i := range s.receipts {
+		s.receipts[i].outlived = true
+	}
+}
+
+func (s *simulation) recoversAs(version, found *pb.Timer) bool {
+	if version == nil || found == nil {
+		return version == found
+	}
+	want, now := proto.CloneOf(version), s.wall().UnixMilli()
+	switch grace := want.Options.GetGraceMs(); {
+	case want.Id == "" || want.State == dead:
+	case found.State == pending && grace > 0 && want.DeadlineMs <= now:
+		want.State, want.DeadlineMs = pending, now+grace
+	case found.State == pending || want.DeadlineMs > now:
+		want.State = pending
+	default:
+		want.State, want.DeadlineMs = ready, s.deadlineOf(want)
+	}
+	return proto.Equal(want, found)
+}
+
+func show(timers ...*pb.Timer) (text string) {
+	for _, timer := range timers {
+		if timer = proto.CloneOf(timer); timer != nil {
+			timer.Payload = timer.Payload[:min(len(timer.Payload), 8)]
+		}
+		text += fmt.Sprintf("\n\t{%v}", timer)
+	}
+	return text
+}
