@@ -23,6 +23,9 @@ type Slot[T any] struct {
 	Value T
 }
 
+// Armed reports whether t is waiting to fire.
+func (t *Slot[T]) Armed() bool { return t.state.Armed() }
+
 // Group starts and stops Slots that share one callback. Calls for different
 // Slots may be concurrent; the caller must serialise those for one Slot.
 type Group[T any] struct {

@@ -37,7 +37,7 @@ type Writer struct {
 	mu      sync.Mutex
 	pending []*record // durable+1 to tail
 	open    bool      // the last of pending takes more bytes
-	spare   []byte
+	spare   [][]byte  // enough for one record being synced and one filling
 }
 
 type record struct {
@@ -69,8 +69,11 @@ func (w *Writer) add(b []byte, begin bool) uint64 {
 		return w.tail.Inc() // a number that will never be durable
 	}
 	if begin || !w.open {
-		w.pending = append(w.pending, &record{bytes: w.spare, ended: make(chan struct{})})
-		w.spare = nil
+		r := &record{ended: make(chan struct{})}
+		if last := len(w.spare) - 1; last >= 0 {
+			r.bytes, w.spare[last], w.spare = w.spare[last], nil, w.spare[:last]
+		}
+		w.pending = append(w.pending, r)
 		w.tail.Inc()
 	}
 	r := w.pending[len(w.pending)-1]
@@ -185,8 +188,8 @@ func (w *Writer) retire(r *record) {
 	w.pending = w.pending[1:]
 	w.durable.Inc()
 	w.backlog.Sub(int64(len(r.bytes)))
-	if cap(r.bytes) <= 2*recordTarget {
-		w.spare = r.bytes[:0]
+	if len(w.spare) < 2 && cap(r.bytes) <= 2*recordTarget {
+		w.spare = append(w.spare, r.bytes[:0])
 	}
 	close(r.ended)
 }

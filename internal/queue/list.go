@@ -194,11 +194,11 @@ func (tx *txn) span(tb *table, keys []key, from uint64) ([]key, uint64) {
 	}
 	// Passes of their own let the cache misses overlap.
 	for i := range keys {
-		tx.warmth += byte(keys[i].t.Value.generation) + byte(keys[i].t.Value.marks)
+		tx.warmth += touch(keys[i].t)
 	}
 	for i := range keys {
 		keys[i].id = tb.idOf(keys[i].t)
-		tx.warmth += keys[i].id[0]
+		tx.warmth += tb.touchData(keys[i].t)
 	}
 	return keys, next
 }

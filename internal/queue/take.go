@@ -91,12 +91,11 @@ func (tx *txn) takeGroup(w *Watcher, d *Delivery, n int) {
 		group[i].waiting, group[i].priority = q.ready.pop()
 	}
 	for i := range n {
-		tx.warmth += byte(group[i].t.Value.generation) + byte(group[i].t.Value.marks)
+		tx.warmth += touch(group[i].t)
 	}
 	for i := range n {
 		if t := group[i].t; t.Value.state() == ready {
-			cell := q.tableOf(t).bytes.Get(t.Value.data)
-			tx.warmth += cell[0] + cell[min(len(cell)-1, 63)]
+			tx.warmth += q.tableOf(t).touchData(t)
 		}
 	}
 	for _, e := range group[:n] {

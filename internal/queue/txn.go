@@ -1,9 +1,6 @@
 package queue
 
-import (
-	"context"
-	"sync"
-)
+import "sync"
 
 // stride is how many timers are handled in one hold of a queue's lock.
 const stride = 128
@@ -165,90 +162,4 @@ func (tx *txn) served(partition int) (*table, *Error) {
 func (tx *txn) encode(d *details) []byte {
 	tx.scratch = d.encode(tx.scratch)
 	return tx.scratch
-}
-
-// warm loads what finding each key will read, a level at a time, so that the
-// cache misses overlap. At a million timers they are most of the cost of a call.
-func (tx *txn) warm(keys []key) {
-	if len(keys) < 2 {
-		return
-	}
-	warmth := tx.warmth
-	for i := range keys {
-		if k := &keys[i]; k.table != nil {
-			warmth += byte(k.index.Home(k.hash))
-		}
-	}
-	var found [stride]*timer
-	for i := range keys {
-		if k := &keys[i]; k.table != nil {
-			for ref := range k.index.Find(k.hash) {
-				found[i] = k.timer(ref)
-				break
-			}
-		}
-	}
-	for _, t := range found[:len(keys)] {
-		if t != nil {
-			warmth += byte(t.Value.generation) + byte(t.Value.marks)
-		}
-	}
-	for i, t := range found[:len(keys)] {
-		if t != nil {
-			warmth += keys[i].bytes.Get(t.Value.data)[0]
-		}
-	}
-	tx.warmth = warmth
-}
-
-// A Commit is the journal records that a reply has to wait for.
-type Commit []position
-
-type position struct {
-	p   *partition
-	seq uint64
-}
-
-func (c *Commit) need(p *partition, seq uint64) {
-	if p.writer == nil {
-		return
-	}
-	for i := range *c {
-		if at := &(*c)[i]; at.p == p {
-			at.seq = max(at.seq, seq)
-			return
-		}
-	}
-	*c = append(*c, position{p, seq})
-}
-
-// Start begins the commit without waiting for it.
-func (c Commit) Start() {
-	for _, at := range c {
-		if at.seq > at.p.writer.Durable() {
-			at.p.writer.Flush()
-		}
-	}
-}
-
-// Done reports whether Wait would not block.
-func (c Commit) Done() bool {
-	for _, at := range c {
-		if at.seq > at.p.writer.Durable() {
-			return false
-		}
-	}
-	return true
-}
-
-// Wait returns nil once the records are durable and this node is known to have
-// owned their partitions throughout. Otherwise it returns ErrOutcomeUnknown.
-func (c Commit) Wait(ctx context.Context) *Error {
-	c.Start()
-	for _, at := range c {
-		if at.p.writer.Wait(ctx, at.seq) != nil && !at.p.handedOver.Load() {
-			return ErrOutcomeUnknown
-		}
-	}
-	return nil
 }
