@@ -50,6 +50,7 @@ var suites = []suite{
 	{"daemon", 5, daemonRows, (*run).daemon},
 	{"wide", 1, wideRows(), (*run).wide},
 	{"rivals", 3, rivalRows, (*run).rivals},
+	{"cluster", 5, clusterRows, (*run).cluster},
 	{"million", 1, nil, (*run).million},
 }
 

@@ -78,7 +78,7 @@ func (t *trial) probe(during string, chore func() error) {
 	t.step(during, func() error {
 		// A connection of its own, as another user would have.
 		shape := target.Shape{Conns: 1, Depth: 4, Batch: 100}
-		conn, err := target.DialStubs(t.ctx, []string{t.server.Addr}, shape)
+		conn, err := target.DialStubs(t.ctx, t.server.Addr, shape)
 		if err != nil {
 			return err
 		}

@@ -51,7 +51,7 @@ func newToolbox(ctx context.Context, o *options, scratch string) *toolbox {
 	}
 	box.finders = map[string]func() (system, error){
 		stubs: ours(stubs, "timerd, stubs", func(addr string, shape target.Shape, _ int) (target.Target, error) {
-			return target.DialStubs(ctx, []string{addr}, shape)
+			return target.DialStubs(ctx, addr, shape)
 		}),
 		goClient: ours(goClient, "timerd, Go client", func(addr string, shape target.Shape, _ int) (target.Target, error) {
 			return target.DialClient(ctx, addr, shape)

@@ -47,6 +47,7 @@ type trial struct {
 	ctx    context.Context
 	system system
 	server *server.Server
+	others []*server.Server // The rest of a cluster.
 	target target.Target
 	empty  int64 // The resident bytes of the server with no timers.
 	err    error
@@ -57,7 +58,12 @@ func (r *run) trial(ctx context.Context, s system, w workload, steps func(*trial
 	if t.server, err = s.prepare(w.durable); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(t.server.Explain(t.err), t.hangUp(), t.server.Close()) }()
+	defer func() {
+		err = errors.Join(t.server.Explain(t.err), t.hangUp())
+		for _, s := range t.servers() {
+			err = errors.Join(err, s.Close())
+		}
+	}()
 	t.step("start", func() error { return t.server.Start(ctx) })
 	t.dial(w.shape)
 	t.step("start", func() (err error) {
@@ -82,11 +88,32 @@ func (t *trial) note(m report.Metric, value float64) *report.Series {
 	return t.record(m, t.kase, t.system.name, value)
 }
 
+func (t *trial) servers() []*server.Server { return append([]*server.Server{t.server}, t.others...) }
+
+func (t *trial) addrs() string {
+	var addrs []string
+	for _, s := range t.servers() {
+		addrs = append(addrs, s.Addr)
+	}
+	return strings.Join(addrs, ",")
+}
+
+func (t *trial) cpu() (sum time.Duration, _ error) {
+	for _, s := range t.servers() {
+		used, err := s.CPU()
+		if err != nil {
+			return 0, err
+		}
+		sum += used
+	}
+	return sum, nil
+}
+
 // dial replaces the trial's connections.
 func (t *trial) dial(shape target.Shape) {
 	t.step("connect", t.hangUp)
 	t.step("connect", func() error {
-		dialed, err := t.system.dial(t.server.Addr, shape, t.plan.Count)
+		dialed, err := t.system.dial(t.addrs(), shape, t.plan.Count)
 		if err == nil {
 			t.target, t.shape = dialed, shape
 		}
@@ -130,9 +157,9 @@ func (t *trial) measure(m report.Metric, f func(begin func()) (load.Work, error)
 		endProfile := func() error { return nil }
 		work, err = f(func() {
 			endProfile = t.profile(m)
-			before, beginErr = t.server.CPU()
+			before, beginErr = t.cpu()
 		})
-		after, endErr := t.server.CPU()
+		after, endErr := t.cpu()
 		if err := errors.Join(err, beginErr, endErr, endProfile()); err != nil {
 			return err
 		}
@@ -258,7 +285,7 @@ func (t *trial) restart(m report.Metric) {
 			return err
 		}
 		s := t.note(m, time.Since(start).Seconds())
-		cpu, err := t.server.CPU()
+		cpu, err := t.cpu()
 		s.CPU = append(s.CPU, cpu.Seconds()/float64(t.plan.Count))
 		return err
 	})

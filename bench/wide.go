@@ -119,9 +119,9 @@ func (t *trial) partlyStopped(share float64) {
 	m := report.Metric{Name: "server CPU per timer, first call to last", Unit: report.Seconds}
 	setup := t.schedule(unmeasured).Elapsed + t.stop(unmeasured).Elapsed
 	t.step(m.Name, func() error {
-		before, beforeErr := t.server.CPU()
+		before, beforeErr := t.cpu()
 		_, err := t.driver().Burst(t.ctx, t.plan, share, setup, func() {})
-		after, afterErr := t.server.CPU()
+		after, afterErr := t.cpu()
 		if err := errors.Join(beforeErr, err, afterErr); err != nil {
 			return err
 		}

@@ -41,8 +41,11 @@ func (r *Results) Markdown() string {
 // figure returns a median and its spread and, for timerd, how it compares.
 func figure(row *Row, s *Series) string {
 	median := Median(s.Values)
+	if row.Absolute && row.Unit == Count {
+		median = slices.Max(s.Values) // One failure in any round is a miss.
+	}
 	cell := Format(median, row.Unit)
-	if low, high := slices.Min(s.Values), slices.Max(s.Values); low != high && median != 0 {
+	if low, high := slices.Min(s.Values), slices.Max(s.Values); low != high && row.Unit != Count {
 		cell += fmt.Sprintf(" ±%.0f%%", 50*(high-low)/median)
 	}
 	if Ours(s.System) && row.Absolute && median > row.Must {
@@ -98,7 +101,7 @@ func (r *Results) table(aims bool, cell func(*Row, *Series) string) string {
 		}
 		for i, aim := range []float64{row.Must, row.Goal} {
 			switch {
-			case !aims || aim == 0:
+			case !aims || aim == 0 && (i > 0 || !row.Absolute):
 			case row.Absolute:
 				cells[len(systems)+i] = "≤ " + Format(aim, row.Unit)
 			default:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"go.uber.org/atomic"
 	"golang.org/x/sync/errgroup"
@@ -27,11 +28,12 @@ type Stubs struct {
 	watched atomic.Int64
 }
 
-// DialStubs connects to the addresses in turn.
-func DialStubs(ctx context.Context, addrs []string, shape Shape) (*Stubs, error) {
+// DialStubs connects to the addresses, which are separated by commas, in turn.
+func DialStubs(ctx context.Context, addrs string, shape Shape) (*Stubs, error) {
+	nodes := strings.Split(addrs, ",")
 	s := &Stubs{Watchers: shape.Conns, shape: shape}
 	for n := range shape.Conns {
-		conn, err := grpc.NewClient(addrs[n%len(addrs)], grpc.WithTransportCredentials(insecure.NewCredentials()))
+		conn, err := grpc.NewClient(nodes[n%len(nodes)], grpc.WithTransportCredentials(insecure.NewCredentials()))
 		if err == nil {
 			s.conns = append(s.conns, conn)
 			_, err = s.Stub(n).Stats(ctx, &pb.StatsRequest{}) // Connects before any clock starts.

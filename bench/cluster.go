@@ -1,0 +1,195 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"go.uber.org/atomic"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/bench/report"
+	"github.com/timerd/timerd/bench/server"
+	"github.com/timerd/timerd/bench/target"
+	"github.com/timerd/timerd/client"
+	"github.com/timerd/timerd/internal/load"
+	"github.com/timerd/timerd/internal/pgtest"
+)
+
+const clusterSize = 3
+
+var clusterRows = []string{"schedule", "handover", "failover"}
+
+var (
+	clusterRate  = report.Metric{Name: "schedule", Unit: report.Rate, Must: 1, Goal: 3}
+	handoverTime = report.Metric{Name: "planned stop, until firing again", Unit: report.Seconds, Must: 2, Goal: 0.1, Absolute: true}
+	failedCalls  = report.Metric{Name: "planned stop, most failed calls in a round", Unit: report.Count, Absolute: true}
+	failoverTime = report.Metric{Name: "kill -9, until firing again", Unit: report.Seconds, Must: 5, Goal: 1, Absolute: true}
+)
+
+func (r *run) cluster(ctx context.Context) error {
+	// One Valkey is the yardstick for the rate. The rest goes through the Go client.
+	keys := []string{goClient}
+	if r.wants("schedule") {
+		keys = []string{valkey, stubs, goClient}
+	}
+	return r.each(keys, func(s system) error {
+		w := r.standard("durable")
+		w.kase = report.Short(r.Timers) + " timers"
+		if s.key == valkey {
+			return r.trial(ctx, s, w, func(t *trial) { t.schedule(clusterRate) })
+		}
+		program, err := r.timerd()
+		if err != nil {
+			return err
+		}
+		postgres, err := pgtest.Start()
+		if err != nil {
+			return err
+		}
+		url, err := postgres.NewDatabase()
+		if err == nil {
+			s.prepare = func(bool) (*server.Server, error) { return server.Node(program, r.scratch, url) }
+			err = r.trial(ctx, s, w, (*trial).clustered)
+		}
+		return errors.Join(err, postgres.Close())
+	})
+}
+
+func (t *trial) clustered() {
+	for range clusterSize - 1 {
+		t.step("join", func() error {
+			node, err := t.system.prepare(true)
+			if err != nil {
+				return err
+			}
+			t.others = append(t.others, node)
+			return node.Start(t.ctx)
+		})
+	}
+	t.settle()
+	t.dial(t.shape)
+	t.schedule(t.ifWanted("schedule", clusterRate))
+	if t.system.key != goClient || t.err != nil {
+		return
+	}
+
+	node := t.others[0]
+	if t.wants("handover") {
+		t.step(handoverTime.Name, func() error {
+			failures, err := t.keepCalling()
+			if err != nil {
+				return err
+			}
+			err = t.outage(handoverTime, node, syscall.SIGTERM)
+			t.note(failedCalls, float64(failures()))
+			return errors.Join(err, node.Start(t.ctx))
+		})
+		t.settle()
+	}
+	if t.wants("failover") {
+		t.step(failoverTime.Name, func() error { return t.outage(failoverTime, node, syscall.SIGKILL) })
+	}
+	t.holds(t.plan.Count)
+}
+
+// settle waits until every node has an even share of the partitions, and can reach the rest.
+func (t *trial) settle() {
+	t.step("share the partitions", func() error {
+		conn, err := target.DialStubs(t.ctx, t.addrs(), target.Shape{Conns: clusterSize})
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		for giveUp := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
+			var errs []error
+			for n := range clusterSize {
+				errs = append(errs, settled(t.ctx, conn.Stub(n)))
+			}
+			if err := errors.Join(errs...); err == nil || t.ctx.Err() != nil || time.Now().After(giveUp) {
+				return err
+			}
+		}
+	})
+}
+
+func settled(ctx context.Context, node pb.TimerServiceClient) error {
+	stats, err := node.Stats(ctx, &pb.StatsRequest{})
+	if err != nil {
+		return err
+	}
+	var shares []int
+	for _, node := range stats.Nodes {
+		shares = append(shares, len(node.Partitions))
+	}
+	if len(shares) != clusterSize || len(stats.MissingPartitions) > 0 || slices.Max(shares)-slices.Min(shares) > 1 {
+		return fmt.Errorf("the shares are %v, and %v are missing", shares, stats.MissingPartitions)
+	}
+	// A single call waits out a handover, where a batch would be refused. These reach every partition.
+	for id := range 200 {
+		if _, err := node.Stop(ctx, &pb.StopRequest{Queue: "absent", Id: fmt.Sprint(id)}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// outage ends a node while timers come due in every partition. The first of its
+// own to come due wait longest, so the worst lateness is the length of the outage.
+func (t *trial) outage(m report.Metric, node *server.Server, sig syscall.Signal) error {
+	const rate, window = 5000, 3 * time.Second // Long enough to hold every step of a handover.
+	plan := load.Plan{
+		Queues: []string{"probe"}, Count: rate * int(window.Seconds()), Payload: t.plan.Payload,
+		Start: time.Now().Add(500 * time.Millisecond), Window: window,
+	}
+	watch := t.driver().Watch(t.ctx, plan)
+	defer watch.Close()
+	if err := watch.Feed(0, 0); err != nil {
+		return err
+	}
+	time.Sleep(time.Until(plan.Start.Add(100 * time.Millisecond)))
+	start := time.Now()
+	node.Signal(sig)
+	if took := time.Since(start); took > window-100*time.Millisecond {
+		return fmt.Errorf("the node took %v to exit, which is longer than it was watched for", took)
+	}
+	got, err := watch.Wait(0)
+	if err == nil {
+		t.note(m, got.Lateness(100).Seconds())
+	}
+	return err
+}
+
+// keepCalling makes single calls until its result is called for the number that failed.
+func (t *trial) keepCalling() (failures func() int64, err error) {
+	// Each client picks a node at random, so it takes many to be sure of them all.
+	conn, err := target.DialClient(t.ctx, t.addrs(), target.Shape{Conns: 16})
+	if err != nil {
+		return nil, err
+	}
+	var failed atomic.Int64
+	var done atomic.Bool
+	var callers sync.WaitGroup
+	for i, c := range conn.Conns {
+		callers.Go(func() {
+			for n := 0; !done.Load(); n++ {
+				call := client.Schedule{Queue: "calls", ID: fmt.Sprint(i, "-", n), In: time.Hour}
+				if _, err := c.Schedule(t.ctx, call); err != nil && failed.Inc() == 1 {
+					fmt.Fprintln(os.Stderr, "  first failed call:", err)
+				}
+				time.Sleep(10 * time.Millisecond)
+			}
+		})
+	}
+	return func() int64 {
+		defer conn.Close()
+		done.Store(true)
+		callers.Wait()
+		return failed.Load()
+	}, nil
+}
