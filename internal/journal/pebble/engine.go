@@ -14,7 +14,7 @@ import (
 
 // A memtable takes three full records, and two memtables stay resident. A
 // record above half of one gets a table of its own.
-const memTableSize = 3584 << 10
+const memTableSize = 4 << 20
 
 func (l *Log) openDB(readOnly bool) (err error) {
 	opts := &pebble.Options{
