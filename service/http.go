@@ -24,6 +24,7 @@ func (s *Server) newHTTP() *http.Server {
 		health, _ := s.health.Check(r.Context(), &healthpb.HealthCheckRequest{})
 		probe(w, health.GetStatus() == healthpb.HealthCheckResponse_SERVING, "not ready")
 	})
+	s.metrics.AddClients(s.budget.Used, s.quota.all.bytes.Load)
 	mux.Handle("GET /metrics", s.metrics.Handler())
 	mux.Handle("GET /", statuspage.New(statuspage.Source{
 		Node: s.node, Set: s.set, Stats: s.timers.stats, List: s.timers.list, Grant: s.pageGrant,

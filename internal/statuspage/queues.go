@@ -59,11 +59,7 @@ type queuesView struct {
 }
 
 // queues shows those whose names contain the parameter match, the most pressing first.
-func (p *page) queues(r *http.Request) (*queuesView, error) {
-	grant, err := p.Grant(r)
-	if err != nil {
-		return nil, err
-	}
+func (p *page) queues(r *http.Request, grant *access.Grant) (*queuesView, error) {
 	stats, refusal := p.Stats(r.Context())
 	if refusal != nil {
 		return nil, refusal

@@ -13,6 +13,8 @@ import (
 	"net/http"
 	"path"
 
+	"golang.org/x/sync/semaphore"
+
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/access"
 	"github.com/timerd/timerd/internal/queue"
@@ -37,14 +39,18 @@ type Source struct {
 	Grant func(*http.Request) (*access.Grant, error)
 }
 
+// maxViews bounds the memory of pages that are being read, which no client's budget covers.
+const maxViews = 4
+
 type page struct {
 	Source
 	history *history
+	turns   *semaphore.Weighted
 }
 
 // New returns the page's handler. It samples the node until the Set is closed.
 func New(source Source) http.Handler {
-	p := &page{source, newHistory(source.Node)}
+	p := &page{source, newHistory(source.Node), semaphore.NewWeighted(maxViews)}
 	source.Set.Every(sampleEvery, p.history.sample)
 
 	mux := http.NewServeMux()
@@ -53,8 +59,8 @@ func New(source Source) http.Handler {
 		http.ServeFileFS(w, r, assets, path.Join("assets", r.PathValue("file")))
 	})
 	mux.Handle("GET /status/node", answer(p.node))
-	mux.Handle("GET /status/queues", answer(p.queues))
-	mux.Handle("GET /status/timers", answer(p.timers))
+	mux.Handle("GET /status/queues", answer(inTurn(p, p.queues)))
+	mux.Handle("GET /status/timers", answer(inTurn(p, p.timers)))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h := w.Header()
 		h.Set("Content-Security-Policy", policy)
@@ -64,6 +70,21 @@ func New(source Source) http.Handler {
 		h.Set("Cache-Control", "no-store")
 		mux.ServeHTTP(w, r)
 	})
+}
+
+// inTurn runs a view of the timers for a caller that has been let in, once few others are running.
+func inTurn[View any](p *page, view func(*http.Request, *access.Grant) (*View, error)) func(*http.Request) (*View, error) {
+	return func(r *http.Request) (*View, error) {
+		grant, err := p.Grant(r)
+		if err != nil {
+			return nil, err
+		}
+		if err := p.turns.Acquire(r.Context(), 1); err != nil {
+			return nil, err
+		}
+		defer p.turns.Release(1)
+		return view(r, grant)
+	}
 }
 
 // answer serves a view as JSON. An error is plain text, which the page shows as it is.

@@ -37,11 +37,7 @@ type timerView struct {
 }
 
 // timers is one page of List. It takes the parameters queue, state, prefix and page.
-func (p *page) timers(r *http.Request) (*timersView, error) {
-	grant, err := p.Grant(r)
-	if err != nil {
-		return nil, err
-	}
+func (p *page) timers(r *http.Request, grant *access.Grant) (*timersView, error) {
 	query := r.URL.Query()
 	name, prefix := query.Get("queue"), query.Get("prefix")
 	if !grant.Allows(access.Read, name) {

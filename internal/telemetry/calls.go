@@ -1,7 +1,6 @@
 package telemetry
 
 import (
-	"context"
 	"path"
 
 	"go.uber.org/atomic"
@@ -17,6 +16,9 @@ var (
 	callsEnded  = describe("timerd_calls_total", "gRPC calls that have ended, by method and status code. A stream is one call.", "method", "code")
 	streamsOpen = describe("timerd_streams", "Open gRPC streams.", "method")
 	refusals    = describe("timerd_refusals_total", "Calls and batch items that failed, by reason.", "reason")
+
+	messageBytes    = describe("timerd_message_bytes", "Memory of the requests and replies that are under way.")
+	connectionBytes = describe("timerd_connection_bytes", "Memory that connections and streams take by being open, as estimated.")
 )
 
 var reasons = []string{
@@ -92,21 +94,14 @@ func (c calls) refuse(reason string) {
 	}
 }
 
-// CountCall counts the end of a call. Use it for those that are refused before any interceptor.
+// CountCall counts the end of a single call, or a stream that was refused before it opened.
 func (m *Metrics) CountCall(fullMethod string, err error) {
 	if method := m.calls.methods[fullMethod]; method != nil {
 		m.calls.end(method, err)
 	}
 }
 
-// CountUnary is an interceptor. It goes first, so that it sees what others refuse.
-func (m *Metrics) CountUnary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-	resp, err := handler(ctx, req)
-	m.CountCall(info.FullMethod, err)
-	return resp, err
-}
-
-// CountStream is CountUnary for streams.
+// CountStream is an interceptor that counts a stream while it is open, and its end.
 func (m *Metrics) CountStream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	method := m.calls.methods[info.FullMethod]
 	if method == nil {
@@ -124,4 +119,12 @@ func (m *Metrics) CountFailures(items []*pb.Error) {
 	for _, item := range items {
 		m.calls.refuse(item.Reason)
 	}
+}
+
+// AddClients adds the memory that clients take beside their timers.
+func (m *Metrics) AddClients(messages, connections func() int64) {
+	m.add(func(out output) {
+		out.gauge(messageBytes, float64(messages()))
+		out.gauge(connectionBytes, float64(connections()))
+	})
 }

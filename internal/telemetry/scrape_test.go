@@ -1,7 +1,6 @@
 package telemetry_test
 
 import (
-	"context"
 	"io"
 	"net/http"
 	"os/exec"
@@ -85,7 +84,7 @@ func TestAScrapeTellsWhatHappened(t *testing.T) {
 			t.Errorf("the scrape lacks %s", line)
 		}
 	}
-	for _, name := range []string{"timerd_commit_duration_seconds_count", "timerd_journal_bytes", "timerd_disk_bytes", "timerd_memory_used_bytes"} {
+	for _, name := range []string{"timerd_commit_duration_seconds_count", "timerd_journal_bytes", "timerd_disk_bytes", "timerd_memory_used_bytes", "timerd_connection_bytes"} {
 		if !strings.Contains(scrape, "\n"+name+" ") || strings.Contains(scrape, "\n"+name+" 0\n") {
 			t.Errorf("%s is missing or zero", name)
 		}
@@ -103,11 +102,9 @@ func TestPromtoolAcceptsAScrape(t *testing.T) {
 	}
 }
 
-func BenchmarkCountUnary(b *testing.B) {
-	m, info := telemetry.New(), &grpc.UnaryServerInfo{FullMethod: pb.TimerService_Schedule_FullMethodName}
-	handler := func(context.Context, any) (any, error) { return nil, nil }
-	ctx := b.Context()
+func BenchmarkCountCall(b *testing.B) {
+	m := telemetry.New()
 	for b.Loop() {
-		_, _ = m.CountUnary(ctx, nil, info, handler)
+		m.CountCall(pb.TimerService_Schedule_FullMethodName, nil)
 	}
 }
