@@ -50,7 +50,7 @@ func wantEnd(t *testing.T, err, cause error, contexts ...context.Context) {
 	}
 }
 
-func grandchild(t *testing.T, ctx context.Context) context.Context {
+func grandchild(ctx context.Context, t *testing.T) context.Context {
 	ctx, cancel := context.WithCancel(context.WithValue(ctx, key{}, "child"))
 	t.Cleanup(cancel)
 	return ctx
@@ -60,7 +60,7 @@ func TestContextExpiresWithItsDescendants(t *testing.T) {
 	likeStandard(t, func(t *testing.T, withTimeout withTimeout) {
 		parent, cancelParent := context.WithCancelCause(context.WithValue(t.Context(), key{}, "parent"))
 		ctx, cancel := withTimeout(parent, time.Second)
-		child := grandchild(t, ctx)
+		child := grandchild(ctx, t)
 		if deadline, ok := child.Deadline(); !ok || time.Until(deadline) != time.Second {
 			t.Errorf("the deadline is %v, %v", deadline, ok)
 		}
@@ -69,7 +69,7 @@ func TestContextExpiresWithItsDescendants(t *testing.T) {
 		pass(1)
 		cancelParent(errParent)
 		cancel()
-		wantEnd(t, context.DeadlineExceeded, context.DeadlineExceeded, ctx, child, grandchild(t, ctx))
+		wantEnd(t, context.DeadlineExceeded, context.DeadlineExceeded, ctx, child, grandchild(ctx, t))
 		if got := ctx.Value(key{}); got != "parent" {
 			t.Errorf("the value is %v", got)
 		}
@@ -79,7 +79,7 @@ func TestContextExpiresWithItsDescendants(t *testing.T) {
 func TestCancelledContextStaysCancelled(t *testing.T) {
 	likeStandard(t, func(t *testing.T, withTimeout withTimeout) {
 		ctx, cancel := withTimeout(t.Context(), time.Second)
-		child := grandchild(t, ctx)
+		child := grandchild(ctx, t)
 		cancel()
 		wantEnd(t, context.Canceled, context.Canceled, child, ctx)
 		pass(time.Minute)
@@ -93,7 +93,7 @@ func TestContextEndsWithItsParent(t *testing.T) {
 		asked, _ := withTimeout(parent, time.Hour)
 		cancelled, cancel := withTimeout(parent, time.Hour)
 		awaited, _ := withTimeout(parent, time.Hour)
-		child := grandchild(t, awaited)
+		child := grandchild(awaited, t)
 		cancelParent(errParent)
 		cancel()
 		late, _ := withTimeout(parent, time.Hour)
@@ -126,7 +126,7 @@ func TestContextsNeedNoGoroutines(t *testing.T) {
 		before := runtime.NumGoroutine()
 		for range 100 {
 			ctx, _ := withTimeout(t.Context(), time.Hour)
-			grandchild(t, ctx)
+			grandchild(ctx, t)
 		}
 		if more := runtime.NumGoroutine() - before; more > 20 {
 			t.Errorf("%d more goroutines", more)

@@ -70,19 +70,21 @@ func (g *Group[T]) Stop(t *Slot[T]) bool {
 }
 
 func (s *Set) startSlot(t *zombie.State, kind uint8, when int64) {
-	var sh *shard
 	if t.Free() {
-		sh = s.lockLocal()
-		t.Home = sh.index
-	} else {
-		sh = s.shards[t.Home]
-		if t.Kind == kind {
-			if _, ok := sh.heap.Postpone(t, when); ok {
-				return
-			}
-		}
-		sh.mu.Lock()
+		sh := s.lockLocal()
+		t.Home, t.Kind = sh.index, kind
+		sh.startFree(t, when)
+		sh.mu.Unlock()
+		return
 	}
+	sh := s.shards[t.Home]
+	if t.Kind == kind {
+		if _, ok := sh.heap.Postpone(t, when); ok {
+			return
+		}
+	}
+	sh.mu.Lock()
 	t.Kind = kind
-	sh.startAndUnlock(t, when)
+	sh.start(t, when)
+	sh.mu.Unlock()
 }

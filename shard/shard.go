@@ -16,7 +16,7 @@ const (
 
 // shard is one heap, with the worker that fires its timers and the sweeper that
 // reclaims its zombies. Each is a goroutine that lasts from the ring of an
-// alarm until its work is done.
+// alarm until its work is done. Methods need mu unless they take it or say not.
 type shard struct {
 	set        *Set
 	index      uint8
@@ -48,20 +48,34 @@ func newShard(s *Set, index uint8) *shard {
 	return sh
 }
 
-// startAndUnlock gives t a new entry, and reports whether it was armed.
-func (sh *shard) startAndUnlock(t *zombie.State, when int64) (wasArmed bool) {
-	if !sh.closed || t.Kind == kindContext {
-		wasArmed = sh.heap.Start(t, when)
-		if when < sh.wakeAt && !sh.working {
-			sh.hasten(max(when, 0))
-		}
+// start gives t a new entry, and reports whether it was armed.
+func (sh *shard) start(t *zombie.State, when int64) (wasArmed bool) {
+	if !sh.accepts(t) {
+		return false
 	}
-	sh.mu.Unlock()
-	return wasArmed
+	sh.maybeHasten(when)
+	return sh.heap.Start(t, when)
+}
+
+// startFree is start for a free timer that no other goroutine is using.
+func (sh *shard) startFree(t *zombie.State, when int64) {
+	if sh.accepts(t) {
+		sh.maybeHasten(when)
+		sh.heap.StartFree(t, when)
+	}
+}
+
+func (sh *shard) accepts(t *zombie.State) bool { return !sh.closed || t.Kind == kindContext }
+
+func (sh *shard) maybeHasten(when int64) {
+	if when < sh.wakeAt && !sh.working {
+		sh.hasten(when)
+	}
 }
 
 // hasten makes the worker wake by when.
 func (sh *shard) hasten(when int64) {
+	when = max(when, 0)
 	// Ever earlier deadlines would cost a system call each. Waking halfway
 	// there costs one idle ring for all of them.
 	if sh.hastened++; sh.hastened > 16 {

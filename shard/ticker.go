@@ -49,7 +49,7 @@ func (t *Ticker) tick() {
 	if t.stopped {
 		return
 	}
-	sh := t.timer.home.Load()
+	sh := t.timer.shard()
 	now := sh.set.Now()
 	t.next = after(now, t.period-time.Duration(now-t.next)%t.period)
 	t.timer.resetAt(sh, t.next)

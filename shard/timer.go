@@ -2,6 +2,7 @@ package shard
 
 import (
 	"time"
+	"unsafe"
 
 	"go.uber.org/atomic"
 
@@ -19,8 +20,15 @@ type Timer struct {
 	f     func()
 
 	// home is chosen at the first start and kept. If it could change, a Stop
-	// that raced a Reset might count its zombie on the wrong shard.
-	home atomic.Pointer[shard]
+	// that raced a Reset might count its zombie on the wrong shard. It is not
+	// an atomic.Pointer, because that cannot be initialised by a plain write.
+	home atomic.UnsafePointer
+}
+
+func (t *Timer) shard() *shard { return (*shard)(t.home.Load()) }
+
+func (t *Timer) move(from, to *shard) bool {
+	return t.home.CompareAndSwap(unsafe.Pointer(from), unsafe.Pointer(to))
 }
 
 // AfterFunc calls f once d has passed. f may block, and a panic in it ends the
@@ -34,14 +42,15 @@ func (s *Set) AfterFunc(d time.Duration, f func()) *Timer {
 // startNew starts a Timer that no other goroutine can reach yet.
 func (s *Set) startNew(t *Timer, when int64) {
 	sh := s.lockLocal()
-	t.home.Store(sh)
-	sh.startAndUnlock(&t.state, when)
+	t.home = *atomic.NewUnsafePointer(unsafe.Pointer(sh))
+	sh.startFree(&t.state, when)
+	sh.mu.Unlock()
 }
 
 // Init prepares a zero Timer to call f, and leaves it stopped: Reset starts it.
 // It panics if t has been prepared before.
 func (t *Timer) Init(s *Set, f func()) {
-	if !t.home.CompareAndSwap(nil, &s.unplaced) {
+	if !t.move(nil, &s.unplaced) {
 		panic("shard: Init called twice on one Timer; use Reset to start it again")
 	}
 	t.f = f
@@ -50,7 +59,7 @@ func (t *Timer) Init(s *Set, f func()) {
 // Stop keeps t from firing. It reports false if t had fired or been stopped
 // already, and does not wait for a callback to return.
 func (t *Timer) Stop() bool {
-	return t.state.Armed() && t.home.Load().heap.Stop(&t.state)
+	return t.state.Armed() && t.shard().heap.Stop(&t.state)
 }
 
 // Reset makes t fire once d has passed. It reports true if that moved a pending
@@ -59,7 +68,7 @@ func (t *Timer) Reset(d time.Duration) bool {
 	// Reading the clock waits for every load before it. So it comes first, and
 	// the likely cache miss on t overlaps with what the caller does next.
 	now := uptime()
-	sh := t.home.Load()
+	sh := t.shard()
 	if sh == nil {
 		panic("shard: Reset called on a Timer before Init")
 	}
@@ -74,15 +83,14 @@ func (t *Timer) Reset(d time.Duration) bool {
 func (t *Timer) resetAt(sh *shard, when int64) (wasArmed bool) {
 	if s := sh.set; sh == &s.unplaced {
 		local := s.lockLocal()
-		if t.home.CompareAndSwap(sh, local) {
-			return local.startAndUnlock(&t.state, when)
-		}
+		t.move(sh, local) // unless another Reset has
 		local.mu.Unlock()
-		sh = t.home.Load()
+		sh = t.shard()
 	}
 	if wasArmed, ok := sh.heap.Postpone(&t.state, when); ok {
 		return wasArmed
 	}
 	sh.mu.Lock()
-	return sh.startAndUnlock(&t.state, when)
+	defer sh.mu.Unlock()
+	return sh.start(&t.state, when)
 }

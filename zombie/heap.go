@@ -1,6 +1,10 @@
 package zombie
 
-import "github.com/timerd/timerd/quadheap"
+import (
+	"go.uber.org/atomic"
+
+	"github.com/timerd/timerd/quadheap"
+)
 
 type entry = quadheap.Entry[*State]
 
@@ -87,13 +91,24 @@ func (h *Heap) Start(t *State, when int64) (wasArmed bool) {
 	if w > 0 {
 		h.mark()
 	}
-	t.key = fingerprint(when)
-	h.place(entry{Ptr: t, When: when})
+	h.add(t.rekey(when))
+	return w > 0
+}
+
+// StartFree is Start for a free timer that no other goroutine is using, which
+// saves an atomic write.
+func (h *Heap) StartFree(t *State, when int64) {
+	when = clamp(when)
+	t.word = *atomic.NewInt64(when + 1)
+	h.add(t.rekey(when))
+}
+
+func (h *Heap) add(e entry) {
+	h.place(e)
 	if h.starts++; h.starts%startsPerStep == 0 {
 		h.Sweep()
 	}
 	h.check()
-	return w > 0
 }
 
 // place adds e. Most timers are stopped soon after they start, so the previous
