@@ -16,11 +16,11 @@ const (
 // A Proxy is a TCP link on loopback that can be broken and mended.
 type Proxy struct {
 	listener net.Listener
-	target   string
 	running  sync.WaitGroup
 
 	mu      sync.Mutex
 	changed *sync.Cond
+	target  string
 	state   linkState
 	conns   map[*net.TCPConn]struct{}
 }
@@ -57,6 +57,13 @@ func (p *Proxy) Blackhole() { p.set(linkSilent) }
 
 // Restore mends the link.
 func (p *Proxy) Restore() { p.set(linkUp) }
+
+// Redirect sends new connections to another target.
+func (p *Proxy) Redirect(target string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.target = target
+}
 
 // Close cuts the link for good.
 func (p *Proxy) Close() {
@@ -104,7 +111,10 @@ func (p *Proxy) track(conn net.Conn) func() {
 
 func (p *Proxy) serve(client net.Conn) {
 	defer p.track(client)()
-	server, err := net.Dial("tcp", p.target)
+	p.mu.Lock()
+	target := p.target
+	p.mu.Unlock()
+	server, err := net.Dial("tcp", target)
 	if err != nil {
 		return
 	}

@@ -1,0 +1,175 @@
+package faulttest
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/atomic"
+
+	"github.com/timerd/timerd/client"
+	"github.com/timerd/timerd/internal/cluster"
+	"github.com/timerd/timerd/internal/pgtest"
+)
+
+var (
+	faults   = flag.Int("faults", len(faultKinds), "faults of nodes, links and the database, in all")
+	clusters = flag.Int("clusters", 3, "clusters that share those faults, side by side")
+)
+
+var faultKinds = []struct {
+	name   string
+	strike func(*siege)
+}{
+	{"kill", (*siege).kill},
+	{"freeze", (*siege).freeze},
+	{"promotion", (*siege).promote},
+	{"reset link", func(s *siege) { s.breakLink((*pgtest.Proxy).Cut) }},
+	{"silent link", func(s *siege) { s.breakLink((*pgtest.Proxy).Blackhole) }},
+	{"rolling restart", (*siege).rollingRestart},
+	{"database restart", (*siege).restartDatabase},
+}
+
+func TestClusterFaultsUnderLoadLoseAndReviveNothing(t *testing.T) {
+	t.Parallel()
+	first := firstSeed(t)
+	for i := range min(*clusters, *faults) {
+		t.Run(fmt.Sprint("cluster ", i), func(t *testing.T) {
+			t.Parallel()
+			s, struck := newSiege(t, first+uint64(i)), map[string]int{}
+			var mine []int
+			for fault := i; fault < *faults; fault += *clusters {
+				mine = append(mine, fault%len(faultKinds))
+			}
+			s.rng.Shuffle(len(mine), func(a, b int) { mine[a], mine[b] = mine[b], mine[a] })
+			for _, kind := range mine {
+				s.load.awaitProgress()
+				time.Sleep(time.Duration(s.rng.IntN(500)) * time.Millisecond)
+				t.Logf("%s: %s", time.Now().Format("15:04:05.000"), faultKinds[kind].name)
+				faultKinds[kind].strike(s)
+				if struck[faultKinds[kind].name]++; s.rng.IntN(3) > 0 { // or else the next one overlaps the healing
+					s.settle()
+				}
+			}
+			s.settle()
+			s.load.awaitProgress()
+			t.Logf("%d faults: %v", len(mine), struck)
+			s.load.finish(2 * cluster.MaxClockOffset)
+		})
+	}
+}
+
+// A siege is a cluster under load, with a database of its own. Each node's URL
+// has two hosts, for the primary and a standby, and each of those is a proxy.
+type siege struct {
+	*trio
+	rng     *rand.Rand
+	load    *load
+	primary *pgtest.Server
+	host    int // which of the two is the primary
+	links   [][2]*pgtest.Proxy
+}
+
+func newSiege(t *testing.T, seed uint64) *siege {
+	s := &siege{rng: rand.New(rand.NewPCG(seed, 0)), primary: pgtest.New(t)}
+	s.trio = newTrio(t, s.primary, func(url string) string {
+		link := [2]*pgtest.Proxy{s.primary.Proxy(t), s.primary.Proxy(t)}
+		link[1].Cut()
+		s.links = append(s.links, link)
+		return pgtest.Via(url, link[0].Addr(), link[1].Addr())
+	})
+	s.load = startLoad(t, seed, 40*time.Millisecond, s.nodes...)
+	return s
+}
+
+// outlastLease is at times only just long enough, so that a node returns while others take over.
+func (s *siege) outlastLease() {
+	time.Sleep(cluster.DefaultLease + time.Duration(s.rng.IntN(1200))*time.Millisecond)
+}
+
+func (s *siege) kill() {
+	node := pick(s.rng, s.nodes...)
+	if node.kill(); s.rng.IntN(2) == 0 {
+		s.outlastLease()
+	}
+	node.start()
+}
+
+func (s *siege) freeze() {
+	node := pick(s.rng, s.nodes...)
+	node.freeze()
+	s.outlastLease()
+	node.thaw()
+}
+
+func (s *siege) breakLink(how func(*pgtest.Proxy)) {
+	link := pick(s.rng, s.links...)[s.host]
+	how(link)
+	s.outlastLease()
+	link.Restore()
+}
+
+func (s *siege) restartDatabase() {
+	pick(s.rng, s.primary.Crash, s.primary.Stop)()
+	if s.rng.IntN(2) == 0 {
+		s.outlastLease()
+	}
+	must(s.T, s.primary.Restart())
+}
+
+func (s *siege) promote() {
+	standby := s.primary.Standby(s.T)
+	for _, link := range s.links {
+		link[1-s.host].Redirect(standby.Addr())
+		link[1-s.host].Restore()
+	}
+	s.load.awaitProgress()
+	must(s.T, s.primary.Close())
+	for _, link := range s.links {
+		link[s.host].Cut()
+	}
+	must(s.T, standby.Promote())
+	s.primary, s.host = standby, 1-s.host
+}
+
+// rollingRestart also has the Go client call throughout, and not one of its calls may fail.
+func (s *siege) rollingRestart() {
+	s.settle()
+	cl, ctx := s.client(), s.Context()
+	var done atomic.Bool
+	var callers sync.WaitGroup
+	defer callers.Wait()
+	defer done.Store(true)
+	for range 8 {
+		callers.Go(func() {
+			for ; !done.Load(); time.Sleep(2 * time.Millisecond) {
+				if err := scheduleReadAndStop(ctx, cl, fmt.Sprint(rand.Uint64())); err != nil {
+					s.Errorf("at %s, during a rolling restart: %v", time.Now().Format("15:04:05.000"), err)
+					return
+				}
+			}
+		})
+	}
+	for _, node := range s.nodes {
+		node.terminate()
+		node.start()
+		s.settle()
+	}
+}
+
+func scheduleReadAndStop(ctx context.Context, cl *client.Client, id string) error {
+	if _, err := cl.Schedule(ctx, client.Schedule{Queue: "rolling", ID: id, In: parked}); err != nil {
+		return fmt.Errorf("schedule: %w", err)
+	}
+	if _, err := cl.Get(ctx, "rolling", id); err != nil {
+		return fmt.Errorf("get: %w", err)
+	}
+	if outcome, err := cl.Stop(ctx, client.Stop{Queue: "rolling", ID: id}); outcome != client.InTime {
+		return fmt.Errorf("stop: %v, %w", outcome, err)
+	}
+	return nil
+}

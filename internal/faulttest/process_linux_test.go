@@ -1,0 +1,204 @@
+package faulttest
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"go.uber.org/atomic"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials/insecure"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/pgtest"
+	_ "github.com/timerd/timerd/service" // so that a change to the server ends the caching of these tests
+)
+
+// patience is how long a test waits for what should take a few seconds.
+const patience = time.Minute
+
+var buildDir string
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "32") // these tests mostly wait; the command line can still overrule it
+	var err error
+	if buildDir, err = os.MkdirTemp("", "faulttest-"); err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(buildDir)
+	defer pgtest.CloseShared()
+	m.Run()
+}
+
+var build = sync.OnceValue(func() error {
+	args := []string{"build", "-o", buildDir, "-buildvcs=false", "-ldflags=-w"}
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		args = append(args, "-race")
+	}
+	if out, err := exec.Command("go", append(args, "../../cmd/timerd")...).CombinedOutput(); err != nil {
+		return fmt.Errorf("building timerd: %w\n%s", err, out)
+	}
+	return nil
+})
+
+// timerd prepares a run of the real command.
+func timerd(ctx context.Context, t *testing.T, args ...string) *exec.Cmd {
+	t.Helper()
+	must(t, build())
+	cmd := exec.CommandContext(ctx, filepath.Join(buildDir, "timerd"), args...)
+	cmd.Env = []string{"GORACE=halt_on_error=1 atexit_sleep_ms=0"}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	return cmd
+}
+
+// A daemon is timerd serve, started again and again at one address.
+type daemon struct {
+	pb.TimerServiceClient
+	t    *testing.T
+	args []string
+	addr string
+	conn *grpc.ClientConn
+
+	process *os.Process // nil while it is down
+	exited  chan error
+	ending  atomic.Bool
+
+	mu  sync.Mutex
+	log []string
+}
+
+func newDaemon(t *testing.T, args ...string) *daemon {
+	t.Helper()
+	d := &daemon{t: t, args: args, addr: "127.0.0.1:0"}
+	t.Cleanup(func() {
+		if d.kill(); t.Failed() {
+			t.Logf("the end of the log of %s:\n%s", d.addr, strings.Join(d.log[max(len(d.log)-25, 0):], "\n"))
+		}
+	})
+	d.start()
+	var err error
+	d.conn, err = grpc.NewClient(d.addr, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithConnectParams(grpc.ConnectParams{
+		Backoff: backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1, MaxDelay: 20 * time.Millisecond}, MinConnectTimeout: patience,
+	}))
+	must(t, err)
+	t.Cleanup(func() { _ = d.conn.Close() })
+	d.TimerServiceClient = pb.NewTimerServiceClient(d.conn)
+	return d
+}
+
+// start returns once the daemon listens, which is before it has recovered.
+func (d *daemon) start() {
+	d.t.Helper()
+	args := append([]string{"serve", "--listen", d.addr, "--http=", "--log-format", "json"}, d.args...)
+	cmd := timerd(context.Background(), d.t, args...)
+	stderr, err := cmd.StderrPipe()
+	must(d.t, err)
+	must(d.t, cmd.Start())
+	listening, exited := make(chan string, 1), make(chan error, 1)
+	d.process, d.exited = cmd.Process, exited
+	d.ending.Store(false)
+	go func() {
+		defer close(listening)
+		for lines := bufio.NewScanner(stderr); lines.Scan(); {
+			d.mu.Lock()
+			d.log = append(d.log, lines.Text())
+			d.mu.Unlock()
+			var entry struct{ Msg, GRPC string }
+			if json.Unmarshal(lines.Bytes(), &entry) == nil && entry.Msg == "listening" {
+				listening <- entry.GRPC
+			}
+		}
+		err := cmd.Wait()
+		if !d.ending.Load() {
+			d.t.Errorf("timerd ended by itself: %v", err)
+		}
+		exited <- err
+	}()
+	addr, ok := <-listening
+	if !ok {
+		d.t.FailNow()
+	}
+	d.addr = addr
+}
+
+// freeze returns once every thread has stopped.
+func (d *daemon) freeze() {
+	must(d.t, d.process.Signal(syscall.SIGSTOP))
+	_, err := syscall.Wait4(d.process.Pid, nil, syscall.WUNTRACED, nil)
+	must(d.t, err)
+}
+
+func (d *daemon) thaw() { must(d.t, d.process.Signal(syscall.SIGCONT)) }
+
+func (d *daemon) end(s syscall.Signal) error {
+	if d.process == nil {
+		return nil
+	}
+	process := d.process
+	d.process = nil
+	d.ending.Store(true)
+	_ = process.Signal(s) // it may have ended, which has been reported
+	defer time.AfterFunc(patience, func() { _ = process.Kill() }).Stop()
+	return <-d.exited
+}
+
+func (d *daemon) kill() { _ = d.end(syscall.SIGKILL) }
+
+func (d *daemon) terminate() {
+	d.t.Helper()
+	must(d.t, d.end(syscall.SIGTERM))
+}
+
+func (d *daemon) awaitReady() *daemon {
+	d.t.Helper()
+	eventually(d.t, func(ctx context.Context) error {
+		health, err := healthpb.NewHealthClient(d.conn).Check(ctx, new(healthpb.HealthCheckRequest))
+		if health.GetStatus() != healthpb.HealthCheckResponse_SERVING {
+			return fmt.Errorf("%s is not ready: %v, %w", d.addr, health, err)
+		}
+		return nil
+	})
+	return d
+}
+
+func (d *daemon) list(ctx context.Context, q string) (map[string]*pb.Timer, error) {
+	timers := map[string]*pb.Timer{}
+	for req := (&pb.ListRequest{Queue: q, PageSize: 1000}); ; {
+		page, err := d.List(ctx, req)
+		for _, timer := range page.GetTimers() {
+			timers[timer.Id] = timer
+		}
+		if req.PageToken = page.GetNextPageToken(); req.PageToken == "" {
+			return timers, err
+		}
+	}
+}
+
+// eventually calls try until it succeeds.
+func eventually(t *testing.T, try func(context.Context) error) {
+	t.Helper()
+	for start := time.Now(); ; time.Sleep(25 * time.Millisecond) {
+		ctx, cancel := context.WithTimeout(t.Context(), patience/4)
+		err := try(ctx)
+		if cancel(); err == nil {
+			return
+		}
+		if time.Since(start) > patience {
+			t.Fatalf("after %v: %v", patience, err)
+		}
+	}
+}
