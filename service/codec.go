@@ -61,8 +61,8 @@ func (codec) Unmarshal(data mem.BufferSlice, v any) error {
 	}
 	b := data.MaterializeToBuffer(buffers)
 	defer b.Free()
-	if tooManyReceipts(b.ReadOnlyData(), v) {
-		return nil
+	if tooMany, err := tooManyReceipts(b.ReadOnlyData(), v); tooMany || err != nil {
+		return err
 	}
 	return m.UnmarshalVT(b.ReadOnlyData())
 }

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"errors"
 	"iter"
 	"sync"
 
@@ -16,7 +17,11 @@ const (
 	fieldAcks     = 4
 	fieldExtends  = 7
 	fieldReceipts = 2
+	fieldBroken   = protowire.MaxValidNumber + 1 // stands for the rest of a malformed message
 )
+
+// The decoder overlooks some faults, and would go on to items that were never counted.
+var errBrokenField = errors.New("a field is malformed or cut short")
 
 // A request is a BatchRequest decoded in place: its strings and payloads point
 // into the message, and its items are used again, so it allocates next to nothing.
@@ -31,8 +36,9 @@ func (r *request) decode(data mem.BufferSlice) error {
 	b := r.message.ReadOnlyData()
 	// Two bytes on the wire can decode to 150, so count before decoding.
 	if len(b) > 2*pb.DefaultMaxBatch {
-		if r.size = countItems(b); r.size > pb.DefaultMaxBatch {
-			return nil
+		var err error
+		if r.size, err = countItems(b); err != nil || r.size > pb.DefaultMaxBatch {
+			return err
 		}
 	}
 	r.batch = pb.BatchRequestFromVTPool()
@@ -47,12 +53,13 @@ func (r *request) release() {
 	*r = request{}
 }
 
-// fields yields the length-delimited fields of a message, as far as it is well formed.
+// fields yields the length-delimited fields of a message, and ends with fieldBroken if it is malformed.
 func fields(b []byte) iter.Seq2[protowire.Number, []byte] {
 	return func(yield func(protowire.Number, []byte) bool) {
 		for len(b) > 0 {
 			number, kind, n := protowire.ConsumeTag(b)
-			if n < 0 {
+			if n < 0 || !number.IsValid() {
+				yield(fieldBroken, b)
 				return
 			}
 			b = b[n:]
@@ -62,7 +69,11 @@ func fields(b []byte) iter.Seq2[protowire.Number, []byte] {
 			} else {
 				n = protowire.ConsumeFieldValue(number, kind, b)
 			}
-			if n < 0 || kind == protowire.BytesType && !yield(number, value) {
+			if n < 0 {
+				yield(fieldBroken, b)
+				return
+			}
+			if kind == protowire.BytesType && !yield(number, value) {
 				return
 			}
 			b = b[n:]
@@ -71,29 +82,39 @@ func fields(b []byte) iter.Seq2[protowire.Number, []byte] {
 }
 
 // countItems is sizeOf for an encoded batch.
-func countItems(batch []byte) (items int) {
+func countItems(batch []byte) (items int, err error) {
 	for number, item := range fields(batch) {
-		if number == fieldAcks || number == fieldExtends {
-			items += max(countReceipts(item), 1)
-		} else {
+		switch {
+		case number == fieldBroken:
+			return 0, errBrokenField
+		case number == fieldAcks || number == fieldExtends:
+			receipts, err := countReceipts(item)
+			if err != nil {
+				return 0, err
+			}
+			items += max(receipts, 1)
+		case number <= listCount:
 			items++
 		}
 	}
-	return items
+	return items, nil
 }
 
-func countReceipts(item []byte) (receipts int) {
+func countReceipts(item []byte) (receipts int, err error) {
 	for number := range fields(item) {
-		if number == fieldReceipts {
+		switch number {
+		case fieldBroken:
+			return 0, errBrokenField
+		case fieldReceipts:
 			receipts++
 		}
 	}
-	return receipts
+	return receipts, nil
 }
 
 // tooManyReceipts spares a single Ack or Extend a decoding that could take 150
 // MiB. It leaves as many nil receipts, for the handler to refuse by their number.
-func tooManyReceipts(b []byte, v any) bool {
+func tooManyReceipts(b []byte, v any) (bool, error) {
 	var receipts *[]*pb.Receipt
 	switch m := v.(type) {
 	case *pb.AckRequest:
@@ -101,13 +122,13 @@ func tooManyReceipts(b []byte, v any) bool {
 	case *pb.ExtendRequest:
 		receipts = &m.Receipts
 	default:
-		return false
+		return false, nil
 	}
-	n := countReceipts(b)
+	n, err := countReceipts(b)
 	if n > pb.DefaultMaxBatch {
 		*receipts = make([]*pb.Receipt, n)
 	}
-	return n > pb.DefaultMaxBatch
+	return n > pb.DefaultMaxBatch, err
 }
 
 // sizeOf counts operations and receipts.
