@@ -74,7 +74,7 @@ func (c *clusterStore) start() timers {
 func (c *clusterStore) follow(ctx context.Context) {
 	for wasReady := false; ; {
 		view, status := c.member.Owners(), c.member.Status()
-		c.peers.keepOnly(view.Nodes)
+		c.peers.keepOnly(view.Nodes, parting)
 		switch member := status.Err == nil && slices.Contains(view.Nodes, c.address); {
 		case !member:
 			c.s.setHealth(healthpb.HealthCheckResponse_NOT_SERVING)
@@ -102,7 +102,7 @@ func (c *clusterStore) handOver() {
 func (c *clusterStore) close() error {
 	c.stop()
 	c.running.Wait()
-	c.peers.keepOnly(nil)
+	c.peers.keepOnly(nil, 0)
 	return nil
 }
 

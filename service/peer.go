@@ -17,6 +17,9 @@ import (
 // peerTimeout is how long a node that keeps its lease may leave a call unanswered.
 const peerTimeout = 10 * time.Second
 
+// parting is how long a node that has given up its lease has to answer the calls on their way to it.
+const parting = 500 * time.Millisecond
+
 // peers is the connections to other nodes.
 type peers struct {
 	c      *clusterStore
@@ -30,6 +33,7 @@ type peer struct {
 	address string
 	conn    *grpc.ClientConn
 	client  pb.TimerServiceClient
+	absent  time.Time // since when it has had no lease, or zero; guarded by peers.mu
 
 	mu   sync.Mutex // orders batches on the link
 	link *link
@@ -68,12 +72,20 @@ func (ps *peers) get(address string) *peer {
 	return p
 }
 
-// keepOnly hangs up on nodes that have no lease, which ends the calls that wait on a frozen one.
-func (ps *peers) keepOnly(addresses []string) {
+// keepOnly hangs up on nodes that have had no lease for a while, which ends the
+// calls that wait on a frozen one. Their outcome is then unknown.
+func (ps *peers) keepOnly(addresses []string, while time.Duration) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	for address, p := range ps.byAddr {
-		if !slices.Contains(addresses, address) {
+		if slices.Contains(addresses, address) {
+			p.absent = time.Time{}
+			continue
+		}
+		if p.absent.IsZero() {
+			p.absent = time.Now()
+		}
+		if time.Since(p.absent) >= while {
 			delete(ps.byAddr, address)
 			_ = p.conn.Close()
 		}

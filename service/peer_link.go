@@ -97,8 +97,10 @@ func (p *peer) maybeOpenLink() bool {
 		}
 	}
 	ctx, cancel := context.WithCancel(context.Background())
+	defer p.c.s.set.AfterFunc(peerTimeout, cancel).Stop()
 	stream, err := p.client.Batch(ctx)
-	if err != nil {
+	// A node that is closing may drop a new stream unanswered. Let it be one that changes nothing.
+	if err != nil || stream.Send(new(pb.BatchRequest)) != nil || stream.RecvMsg(new(encoded)) != nil {
 		cancel()
 		return false
 	}

@@ -3,6 +3,7 @@ package faulttest
 import (
 	"bytes"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"testing"
@@ -148,7 +149,7 @@ func TestNodesAgreeOnAnIDThatIsRecreatedDuringAHandover(t *testing.T) {
 				outcome, stopErr := cl.Stop(ctx, client.Stop{Queue: "q", ID: "t", IfGeneration: last.Generation})
 				next, err := cl.Schedule(ctx, client.Schedule{Queue: "q", ID: "t", In: parked})
 				if outcome != client.InTime || err != nil || next.Generation <= last.Generation {
-					failed <- fmt.Errorf("after %+v, Stop said %v, %w, and Schedule said %+v, %w", last, outcome, stopErr, next, err)
+					failed <- errors.Join(fmt.Errorf("after %+v, Stop said %v and Schedule said %+v", last, outcome, next), stopErr, err)
 					return
 				}
 				last = next
