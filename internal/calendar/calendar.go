@@ -96,6 +96,10 @@ func (s *Schedule) Next(t time.Time) time.Time {
 	within := t.In(s.zone) // an instant in the stretch of constant offset being searched
 	for {
 		start, end := within.ZoneBounds()
+		if !end.IsZero() && !end.After(within) {
+			// Beyond a zone's listed changes, package time ends a leap year a day early.
+			end = end.Add(24 * time.Hour)
+		}
 		offset := offsetAt(within)
 		if namesHours && !start.IsZero() {
 			repeated := offsetAt(start.Add(-1)) - offset
