@@ -13,6 +13,8 @@ import (
 
 const (
 	feedRetry = 100 * time.Millisecond
+	// claimWait is how long a frozen owner can keep the watcher of an id from attaching.
+	claimWait = 2 * time.Second
 	// maxGrant is about what one response carries, so that a large credit serves several feeds at once.
 	maxGrant = 512
 )
@@ -23,7 +25,15 @@ func (r *routed) watch(ctx context.Context, req *pb.WatchRequest, w *queue.Watch
 	var feeds sync.WaitGroup
 	defer feeds.Wait()
 	defer stop(nil)
-	cr := &credit{free: int(max(req.MaxInFlight, 1)), out: out}
+	cr := &credit{free: int(max(req.MaxInFlight, 1)), out: out, greet: sync.OnceValue(func() error { return out.send(nil) })}
+	// The watcher of an id has not attached until that id's owner puts it ahead of the others.
+	owners := r.member.Owners().Partitions
+	if o := owners[queue.PartitionOf(req.Queue, req.Id, len(owners))]; req.Id != "" && !o.Self {
+		cr.claimAt = o.Address
+	} else if err := cr.greet(); err != nil {
+		return err
+	}
+	unclaimed := time.After(claimWait)
 
 	feeds.Go(func() {
 		f := cr.open()
@@ -51,6 +61,10 @@ func (r *routed) watch(ctx context.Context, req *pb.WatchRequest, w *queue.Watch
 		}
 		select {
 		case <-view.Changed:
+		case <-unclaimed:
+			if err := cr.greet(); err != nil {
+				return err
+			}
 		case <-feeding.Done():
 			if ctx.Err() != nil {
 				return nil
@@ -65,6 +79,7 @@ func (r *routed) keepFeed(ctx context.Context, address string, req *pb.WatchRequ
 	for {
 		if p := r.peers.get(address); p != nil {
 			f := cr.open()
+			f.claims = address == cr.claimAt
 			refused := refusalOf(p.feed(ctx, req, f.grants, f.receive), errUnreachable)
 			f.close()
 			if refused.Reason != pb.ReasonNotServing {
@@ -79,7 +94,9 @@ func (r *routed) keepFeed(ctx context.Context, address string, req *pb.WatchRequ
 
 // credit is one client's max_in_flight, which its feeds borrow.
 type credit struct {
-	out *watchStream
+	out     *watchStream
+	greet   func() error // sends the empty first response, once
+	claimAt string       // the node whose feed the greeting waits for
 
 	mu     sync.Mutex // guards the rest, and the feeds
 	free   int
@@ -90,6 +107,7 @@ type credit struct {
 type feed struct {
 	*credit
 	grants      chan uint32 // has room for a pass and then a grant, which is all that one offer gets
+	claims      bool        // it comes from claimAt
 	granted     int
 	sent, ended uint64
 }
@@ -97,6 +115,11 @@ type feed struct {
 func (c *credit) open() *feed { return &feed{credit: c, grants: make(chan uint32, 2)} }
 
 func (f *feed) receive(resp *peerpb.FeedResponse) error {
+	if f.claims || len(resp.Firings) > 0 {
+		if err := f.greet(); err != nil {
+			return err
+		}
+	}
 	// First, so that a client that has stopped reading is granted no more.
 	if len(resp.Firings) > 0 {
 		if err := f.out.send(resp.Firings); err != nil {

@@ -1,12 +1,30 @@
 package service_test
 
 import (
+	"flag"
 	"slices"
 	"strings"
 	"time"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 )
+
+var heartbeats = flag.Bool("heartbeats", false, "also wait 15 s for the heartbeat of a silent Watch")
+
+func (c *conformance) ASilentWatchHasAHeartbeat() {
+	if !*heartbeats {
+		c.t.Skip("this takes 15 s; give -heartbeats")
+	}
+	start := time.Now()
+	stream, err := c.api().Watch(c.ctx, &pb.WatchRequest{Queue: c.queue})
+	c.ok(err)
+	for range 2 {
+		resp, err := stream.Recv()
+		c.ok(err)
+		c.same(resp, &pb.WatchResponse{})
+	}
+	c.require(time.Since(start) >= 15*time.Second, "it came after %v", time.Since(start))
+}
 
 func (c *conformance) AckNamesItsStaleReceipts() {
 	f, _ := c.fire("a", nil)
@@ -191,11 +209,11 @@ func (c *conformance) WatchersShareAQueue() {
 }
 
 func (c *conformance) AWatcherOfOneIdComesFirst() {
-	all := c.watch(&pb.WatchRequest{MaxInFlight: 10})
-	for _, id := range []string{"a", "b", "c", "d", "e", "f"} {
+	all := c.watch(&pb.WatchRequest{MaxInFlight: 20})
+	for id := range strings.FieldsSeq("a b c d e f g h i j k l") {
 		one := c.watch(&pb.WatchRequest{Id: id, MaxInFlight: 10})
-		c.after("not "+id, 0, nil)
 		c.after(id, 0, nil)
+		c.after("not "+id, 0, nil)
 		c.require(one.next().Id == id && all.next().Id == "not "+id, "the firings went astray")
 		one.leave()
 		f := all.next()

@@ -13,7 +13,7 @@ import (
 // partitions alone, or from a whole cluster.
 type timers interface {
 	owner
-	// watch sends w's firings, and those of its like on other nodes, until ctx ends or sending fails.
+	// watch sends an empty response, then w's firings and those of its like on other nodes, until ctx ends or sending fails.
 	watch(ctx context.Context, req *pb.WatchRequest, w *queue.Watcher, out *watchStream) error
 }
 
@@ -96,5 +96,8 @@ func (l *local) stats(ctx context.Context) (*pb.StatsResponse, *queue.Error) {
 }
 
 func (l *local) watch(_ context.Context, _ *pb.WatchRequest, w *queue.Watcher, out *watchStream) error {
+	if err := out.send(nil); err != nil {
+		return err
+	}
 	return out.relay(w)
 }

@@ -34,6 +34,11 @@ func (s feedServer) Feed(stream peerpb.PeerService_FeedServer) error {
 		return statusOf(refused)
 	}
 	defer w.Close()
+	if first.Watch.Id != "" { // the client's node waits to hear that it has attached
+		if err := stream.Send(&peerpb.FeedResponse{}); err != nil {
+			return err
+		}
+	}
 	ctx, cancel := s.untilDraining(stream.Context())
 	defer cancel()
 	grants := make(chan uint32)

@@ -40,14 +40,10 @@ func (h *handlers) Watch(req *pb.WatchRequest, stream pb.TimerService_WatchServe
 	out.silence = h.set.AfterFunc(heartbeat, out.beat)
 	out.mu.Unlock()
 	defer out.close()
-	err := out.send(nil)
-	if err == nil {
-		err = h.timers.watch(ctx, req, w, out)
+	if err := h.timers.watch(ctx, req, w, out); err != nil {
+		return err
 	}
-	if err == nil {
-		return context.Cause(ctx)
-	}
-	return err
+	return context.Cause(ctx)
 }
 
 // untilDraining returns a context that also ends when streams must.
