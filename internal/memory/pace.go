@@ -13,7 +13,7 @@ const (
 	// Garbage may reach a sixteenth of the live heap, or this if it is more.
 	minHeadroom = 8 << 20
 	// When it is made so fast that collecting would take over this share of the
-	// processors, it may reach the size of the live heap, or maxSmallHeadroom.
+	// processors, it may reach half of the live heap, or maxSmallHeadroom.
 	collectorShare   = 0.05
 	maxSmallHeadroom = 64 << 20
 
@@ -141,7 +141,7 @@ func (p *pacer) step(now sample) setting {
 	}
 
 	affordable := int64(p.garbage * p.cycleCost / (collectorShare * float64(p.procs)))
-	headroom := min(max(affordable, least), max(now.live, maxSmallHeadroom))
+	headroom := min(max(affordable, least), max(now.live/2, maxSmallHeadroom))
 	// New slabs are not garbage: allow for those since the last collection, and those before the next sample.
 	headroom += max(now.timers-p.collected.timers, 0) + int64(p.growth*busyTick.Seconds())
 	// Go collects no heap below 4 MiB times the percentage.
