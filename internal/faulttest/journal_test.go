@@ -133,6 +133,22 @@ func TestATimerStoppedDuringTheCopyStaysStopped(t *testing.T) {
 	})
 }
 
+func TestLargeTimersAreCopiedInSmallCommits(t *testing.T) {
+	onMachine(t, func(m *machine) {
+		m.useRealDisk(m.TempDir())
+		m.logSlack = 1
+		m.boot()
+		for i := range 3 * 32 {
+			m.schedule(with(in("q", fmt.Sprint(i%32), time.Hour), make([]byte, 256<<10), nil))
+		}
+		largest := 0
+		m.beforeAppend = func(record []byte) { largest = max(largest, len(record)) }
+		if m.pass(time.Second); largest < 256<<10 || largest > 1<<20 {
+			m.Errorf("the largest record of the copy is %d KiB", largest>>10)
+		}
+	})
+}
+
 func TestDiskFollowsLiveTimersThoughOneIsOld(t *testing.T) {
 	onMachine(t, func(m *machine) {
 		const timers, size, rounds = 64, 64 << 10, 64 // 4 MiB live, 256 MiB written

@@ -23,11 +23,12 @@ var wallAtStart = time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
 // A machine runs one node after another on Pebble, in a synctest bubble.
 type machine struct {
 	*testing.T
-	disk     *disk // nil for the real one
-	dir      string
-	logSlack int64
-	born     time.Time
-	stepped  atomic.Duration // the sum of the wall clock's steps
+	disk       *disk // nil for the real one
+	dir        string
+	logSlack   int64
+	clockError time.Duration // as in a cluster, if set
+	born       time.Time
+	stepped    atomic.Duration // the sum of the wall clock's steps
 
 	// These are called around the journal's own methods, and may take time.
 	beforeAppend   func(record []byte)
@@ -80,7 +81,7 @@ func (m *machine) boot() {
 	m.log, err = pebble.Open(m.dir, options)
 	must(m.T, err)
 	m.set = shard.New(shard.WithClock(shard.PortableClock()), shard.WithShards(2))
-	m.node = queue.New(queue.Config{Set: m.set, Wall: m.wall, LogSlack: m.logSlack})
+	m.node = queue.New(queue.Config{Set: m.set, Wall: m.wall, LogSlack: m.logSlack, ClockError: m.clockError})
 	m.watchers = map[string]*queue.Watcher{}
 	must(m.T, m.node.Load(context.Background(), 0, hookedLog{m.log, m}))
 }

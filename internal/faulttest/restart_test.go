@@ -128,6 +128,25 @@ func TestBootingBeforeTheClockIsSetDelaysTimersOnlyByTheDowntime(t *testing.T) {
 	})
 }
 
+func TestOneNodesWrongClockMovesNoDelayForItsSuccessor(t *testing.T) {
+	for _, step := range []time.Duration{time.Hour, -time.Hour} {
+		t.Run(step.String(), func(t *testing.T) {
+			onMachine(t, func(m *machine) {
+				m.clockError = time.Second
+				m.boot()
+				m.schedule(in("q", "delay", 10*time.Minute))
+				m.pass(time.Minute)
+				m.stepped.Store(step)
+				m.pass(100 * time.Millisecond)
+				m.shutDown()
+				m.stepped.Store(0)
+				m.boot()
+				m.firesAfter(10*time.Minute-m.elapsed(), "delay")
+			})
+		})
+	}
+}
+
 func TestNumbersAreNotReusedAfterAnOldBackupIsRestored(t *testing.T) {
 	onMachine(t, func(m *machine) {
 		fire := func() *pb.Firing {

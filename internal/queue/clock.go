@@ -76,7 +76,13 @@ func (n *Node) checkClocks() {
 	}
 	loaded := n.loaded()
 	for _, p := range loaded {
-		p.amend(func(h *header) { h.skew = offset - p.origin })
+		p.amend(func(h *header) {
+			// Among several owners, a step this large puts only this one's clock
+			// wrong. The next, whose clock is right, would move every delay by it.
+			if skew := offset - p.origin; n.clockError == 0 || time.Duration(skew-h.skew).Abs() <= n.clockError {
+				h.skew = skew
+			}
+		})
 	}
 	n.offset.Store(offset)
 	if step := time.Duration(offset - old); step.Abs() > time.Millisecond {

@@ -36,8 +36,8 @@ func (n *Node) scanCells(ctx context.Context, q *queue, p *partition, visit func
 		from := next
 		next = end
 		n.withTable(q, p, func(tx *txn, tb *table) {
-			ref := tb.timers.Next(from)
-			for left := stride; left > 0 && ref < end; left, ref = left-1, tb.timers.Next(ref+1) {
+			ref, part := tb.timers.Next(from), &tx.parts[p.number]
+			for left := stride; left > 0 && ref < end && len(part.out) < scanCommitBytes; left, ref = left-1, tb.timers.Next(ref+1) {
 				t := tb.timer(ref)
 				k = tb.keyOf(tb.idOf(t))
 				k.ref, k.t = ref, t
