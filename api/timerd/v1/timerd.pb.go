@@ -509,7 +509,8 @@ type RescheduleRequest struct {
 	// Exactly one of the two, as in ScheduleRequest.
 	DelayMs *int64 `protobuf:"varint,3,opt,name=delay_ms,json=delayMs,proto3,oneof" json:"delay_ms,omitempty"`
 	AtMs    int64  `protobuf:"varint,4,opt,name=at_ms,json=atMs,proto3" json:"at_ms,omitempty"`
-	// If set, fail with FAILED_PRECONDITION unless the timer has this generation.
+	// If set, fail with FAILED_PRECONDITION if the timer has another generation.
+	// A missing timer is the outcome NOT_FOUND, as usual.
 	IfGeneration  uint64 `protobuf:"varint,5,opt,name=if_generation,json=ifGeneration,proto3" json:"if_generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -645,7 +646,8 @@ type StopRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Queue string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
 	Id    string                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
-	// If set, fail with FAILED_PRECONDITION unless the timer has this generation.
+	// If set, fail with FAILED_PRECONDITION if the timer has another generation.
+	// A missing timer is the outcome NOT_FOUND, as usual.
 	IfGeneration uint64 `protobuf:"varint,3,opt,name=if_generation,json=ifGeneration,proto3" json:"if_generation,omitempty"`
 	// Also drop a firing that it is too late to prevent, and its retries.
 	Force         bool `protobuf:"varint,4,opt,name=force,proto3" json:"force,omitempty"`
