@@ -31,7 +31,7 @@ func (r *run) all(ctx context.Context, s suite) (err error) {
 	}
 	source := r.source(ctx)
 	for _, row := range r.results.Rows {
-		row.Source = fmt.Sprintf("%s; rounds: %d", source, len(row.Series[0].Values))
+		row.Source = source
 	}
 	return err
 }

@@ -211,7 +211,7 @@ func (t *trial) apply(m report.Metric, op load.Op, plan load.Plan, pass load.Pas
 }
 
 // beanstalkdBudget cuts its passes short: durable, it needs minutes for a million.
-const beanstalkdBudget = 1500 * time.Millisecond
+const beanstalkdBudget = 500 * time.Millisecond
 
 // schedule fills the empty server with the trial's timers.
 func (t *trial) schedule(m report.Metric) load.Work {

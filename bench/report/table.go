@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 )
 
 // Markdown returns the figures, then the server's CPU per operation, as tables
@@ -27,13 +29,13 @@ func (r *Results) Markdown() string {
 	}); cpu != "" {
 		text += "\nServer CPU per operation:\n\n" + cpu
 	}
-	text += "\n"
-	var sources []string
+	rounds := map[string]int{}
 	for _, row := range r.Rows {
-		if !slices.Contains(sources, row.Source) {
-			sources = append(sources, row.Source)
-			text += "- " + row.Source + "\n"
-		}
+		rounds[row.Source] = max(rounds[row.Source], len(row.Series[0].Values))
+	}
+	text += "\n"
+	for _, source := range slices.Sorted(maps.Keys(rounds)) {
+		text += fmt.Sprintf("- %s of %s\n", english.Plural(rounds[source], "round", ""), source)
 	}
 	return text
 }
