@@ -1,13 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/timerd/timerd/client"
 )
@@ -44,7 +44,7 @@ func (cmd *Get) Run(ctx context.Context) error {
 			{"State", t.State.String()},
 			{"Deadline", when(t.Deadline)},
 			{"Generation", strconv.FormatUint(t.Generation, 10)},
-			{"Repeats", repeats(&t)},
+			{"Repeats", repeats(&t.Options)},
 			{"Priority", ifSet(t.Priority)},
 			{"Max attempts", ifSet(t.MaxAttempts)},
 			{"Max delay", ifSet(Duration(t.MaxDelay))},
@@ -68,9 +68,12 @@ func ifSet[T comparable](value T) string {
 	return fmt.Sprint(value)
 }
 
-func repeats(t *client.Timer) string {
-	if t.Every != 0 {
-		return "every " + Duration(t.Every).String()
+func repeats(o *client.Options) string {
+	switch {
+	case o.Every != 0:
+		return "every " + Duration(o.Every).String()
+	case o.Cron != "":
+		return plain(o.Cron + " (" + cmp.Or(o.TimeZone, "UTC") + ")") // people expect their own zone, so say which
 	}
-	return plain(strings.TrimSpace(t.Cron + " " + t.TimeZone))
+	return ""
 }

@@ -76,7 +76,11 @@ func (cmd *List) table(timers iter.Seq2[client.Timer, error]) error {
 		shown = append(shown, t)
 	}
 	if len(shown) == 0 {
-		note("No such timers in queue %s; 'timerd stats' shows every queue.", plain(cmd.Queue))
+		which := "No timers"
+		if cmd.Filter != (Filter{}) {
+			which = "No matching timers"
+		}
+		note("%s in queue %s; 'timerd stats' shows every queue.", which, plain(cmd.Queue))
 		return nil
 	}
 	slices.SortFunc(shown, func(a, b client.Timer) int {
@@ -85,7 +89,7 @@ func (cmd *List) table(timers iter.Seq2[client.Timer, error]) error {
 	rows := [][]string{{"ID", "STATE", "DEADLINE", "DUE", "REPEATS", "PRIORITY", "FAILED", "LAST ERROR", "PAYLOAD"}}
 	for _, t := range shown {
 		rows = append(rows, []string{
-			plain(t.ID), t.State.String(), local(t.Deadline), relative(t.Deadline), repeats(&t),
+			plain(t.ID), t.State.String(), local(t.Deadline), relative(t.Deadline), repeats(&t.Options),
 			ifSet(t.Priority), ifSet(t.FailedAttempts), brief(t.LastError), string(t.Payload),
 		})
 	}

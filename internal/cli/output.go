@@ -75,8 +75,8 @@ func printTable(rows [][]string) error {
 			used[i] = used[i] || cell != ""
 		}
 	}
-	out := bufio.NewWriter(os.Stdout)
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	var padded strings.Builder
+	table := tabwriter.NewWriter(&padded, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		var cells []string
 		for i, cell := range row {
@@ -88,6 +88,10 @@ func printTable(rows [][]string) error {
 	}
 	if err := table.Flush(); err != nil {
 		return err
+	}
+	out := bufio.NewWriter(os.Stdout)
+	for row := range strings.Lines(padded.String()) {
+		fmt.Fprintln(out, strings.TrimRight(row, " \n"))
 	}
 	return out.Flush()
 }

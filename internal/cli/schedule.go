@@ -81,7 +81,11 @@ func (cmd *Schedule) Run(ctx context.Context) error {
 		if r.Outcome != client.NotFound {
 			verb = map[client.IfExists]string{client.Keep: "Kept", client.Replace: "Replaced", client.Update: "Updated"}[s.IfExists]
 		}
-		return cmd.print(changeOf(cmd.Queue, cmd.ID, r), "%s %s: due %s", verb, cmd.name(cmd.ID), when(r.Deadline))
+		due := when(r.Deadline)
+		if again := repeats(&client.Options{Every: s.Every, Cron: s.Cron, TimeZone: s.TimeZone}); again != "" && verb != "Kept" {
+			due += ", repeating " + again
+		}
+		return cmd.print(changeOf(cmd.Queue, cmd.ID, r), "%s %s: due %s", verb, cmd.name(cmd.ID), due)
 	})
 }
 

@@ -51,13 +51,15 @@ func (d Duration) String() string {
 // roughly keeps the two or three units of d that a person reads.
 func roughly(d time.Duration) Duration {
 	switch {
+	case d >= 30*24*time.Hour:
+		return Duration(d.Round(24 * time.Hour))
 	case d >= 24*time.Hour:
 		return Duration(d.Round(time.Hour))
 	case d >= time.Hour:
 		return Duration(d.Round(time.Minute))
 	case d >= 10*time.Second:
 		return Duration(d.Round(time.Second))
-	case d >= time.Second:
+	case d >= 100*time.Millisecond:
 		return Duration(d.Round(100 * time.Millisecond))
 	}
 	return Duration(d.Round(time.Millisecond))
