@@ -14,6 +14,7 @@ import (
 	"github.com/timerd/timerd/internal/access"
 	"github.com/timerd/timerd/internal/memory"
 	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/shard"
 )
 
 // The defaults of Config.
@@ -86,8 +87,8 @@ func (c Config) resolved() (Config, error) {
 	if c.Postgres == "" && (c.Advertise != "" || c.Partitions != 0) {
 		return c, errors.New("--advertise and --partitions apply only with --postgres")
 	}
-	if c.Shards < 0 {
-		return c, fmt.Errorf("--shards is %d; it must be 1 or more", c.Shards)
+	if c.Shards < 0 || c.Shards > shard.MaxShards {
+		return c, fmt.Errorf("--shards is %d; it must be from 1 to %d", c.Shards, shard.MaxShards)
 	}
 	// The errors of more items than the default might not fit in a reply.
 	if c.Limits.Batch < 0 || c.Limits.Batch > pb.DefaultMaxBatch {

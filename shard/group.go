@@ -62,22 +62,33 @@ func NewGroup[T any](s *Set, fire func(due []*Slot[T])) *Group[T] {
 }
 
 // Start arms t to fire once [Set.Now] reaches when, or moves it if it is armed.
-func (g *Group[T]) Start(t *Slot[T], when int64) { g.set.startSlot(&t.state, g.kind, when) }
+func (g *Group[T]) Start(t *Slot[T], when int64) { g.set.startSlot(&t.state, g.kind, when, nil) }
+
+// StartApart is Start on a spare shard, from 0 to Spares-1, in place of the
+// caller's. A burst of timers there holds up none of those on other shards.
+// A Slot stays on its old shard for as long as it has an entry there.
+func (g *Group[T]) StartApart(t *Slot[T], when int64, spare int) {
+	g.set.startSlot(&t.state, g.kind, when, g.set.spare(spare))
+}
 
 // Stop keeps t from firing, and reports whether it was armed.
 func (g *Group[T]) Stop(t *Slot[T]) bool {
 	return t.state.Armed() && g.set.shards[t.state.Home].heap.Stop(&t.state)
 }
 
-func (s *Set) startSlot(t *zombie.State, kind uint8, when int64) {
+func (s *Set) startSlot(t *zombie.State, kind uint8, when int64, sh *shard) {
 	if t.Free() {
-		sh := s.lockLocal()
+		if sh == nil {
+			sh = s.lockLocal()
+		} else {
+			sh.mu.Lock()
+		}
 		t.Home, t.Kind = sh.index, kind
 		sh.startFree(t, when)
 		sh.mu.Unlock()
 		return
 	}
-	sh := s.shards[t.Home]
+	sh = s.shards[t.Home]
 	if t.Kind == kind {
 		if _, ok := sh.heap.Postpone(t, when); ok {
 			return

@@ -15,8 +15,8 @@ import (
 	"go.uber.org/atomic"
 )
 
-// MaxShards is the most shards that a Set can have.
-const MaxShards = 256
+// MaxShards is the most shards that a Set can share out among Ps.
+const MaxShards = 256 - Spares
 
 // Set is a set of timers. It is safe for concurrent use, and runs no goroutine
 // while nothing is due.
@@ -24,7 +24,10 @@ type Set struct {
 	clock  Clock
 	system *portableClock // what clock reads, unless the user gave one
 	slice  time.Duration
-	shards []*shard
+	shards []*shard // those of the Ps, and then the spares
+
+	perP   int
+	spares spares
 
 	// local remembers a shard for each P: a Pool is the one public way to keep
 	// something per P. What it forgets is dealt out again in turn.
@@ -75,13 +78,13 @@ func New(opts ...Option) *Set {
 	for _, opt := range opts {
 		opt(&c)
 	}
-	s := &Set{clock: c.clock, slice: c.slice, shards: make([]*shard, c.shards)}
+	s := &Set{clock: c.clock, slice: c.slice, shards: make([]*shard, c.shards+Spares), perP: c.shards}
 	if s.clock == nil {
 		s.system = newPortableClock()
 		s.clock = sharpen(s.system)
 	}
 	s.unplaced.set = s
-	for i := range s.shards {
+	for i := range s.perP {
 		s.shards[i] = newShard(s, uint8(i))
 	}
 	return s
@@ -100,7 +103,10 @@ func (s *Set) Now() int64 {
 // callbacks may be running or about to, so a callback may call it. It may be
 // called more than once.
 func (s *Set) Close() {
-	for _, sh := range s.shards {
+	s.spares.mu.Lock()
+	defer s.spares.mu.Unlock()
+	s.spares.closed = true
+	for _, sh := range s.open() {
 		sh.close()
 	}
 }
@@ -110,15 +116,15 @@ func (s *Set) Close() {
 func (s *Set) lockLocal() *shard {
 	sh, ok := s.local.Get().(*shard)
 	if !ok {
-		sh = s.shards[uint(s.turn.Inc())%uint(len(s.shards))]
+		sh = s.shards[uint(s.turn.Inc())%uint(s.perP)]
 	}
-	for tries := min(len(s.shards), 4); !sh.mu.TryLock(); tries-- {
+	for tries := min(s.perP, 4); !sh.mu.TryLock(); tries-- {
 		if tries == 0 {
 			s.local.Put(sh) // now, because waiting may change the caller's P
 			sh.mu.Lock()
 			return sh
 		}
-		sh = s.shards[(int(sh.index)+1)%len(s.shards)]
+		sh = s.shards[(int(sh.index)+1)%s.perP]
 	}
 	s.local.Put(sh)
 	return sh

@@ -21,11 +21,12 @@ type Stats struct {
 	SweepTime      time.Duration // spent sweeping in the background
 }
 
-// Stats returns the counters of each shard. It holds each shard's lock just long
-// enough to copy them, however many timers there are.
+// Stats returns the counters of each shard, with any spares in use last. It holds
+// each shard's lock just long enough to copy them, however many timers there are.
 func (s *Set) Stats() []Stats {
-	stats := make([]Stats, len(s.shards))
-	for i, sh := range s.shards {
+	shards := s.open()
+	stats := make([]Stats, len(shards))
+	for i, sh := range shards {
 		sh.mu.Lock()
 		c, sweepTime := sh.heap.Counts(), sh.sweepTime
 		sh.mu.Unlock()

@@ -67,7 +67,7 @@ func (tx *txn) place(tb *table, t *timer) {
 	default:
 		if due := tx.dueAt(tb, t); due > tx.now {
 			tx.enter(t, pending)
-			tx.n.group.Start(t, due)
+			tx.start(t, due)
 		} else if !tx.maybeGrace(tb, t) {
 			// Not by way of the engine, or ceaseless debouncing could keep it from ever being ready.
 			tx.enter(t, ready)

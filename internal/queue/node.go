@@ -56,7 +56,8 @@ type Node struct {
 	mu       sync.RWMutex
 	queues   map[string]*queue
 	numbered []*queue
-	vacant   []uint32 // numbers to use again
+	vacant   []uint32          // numbers to use again
+	onSpare  [shard.Spares]int // how many queues use each
 
 	statsMu  sync.Mutex
 	counts   Counts

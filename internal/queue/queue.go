@@ -20,6 +20,8 @@ type queue struct {
 	tables   []*table // by partition
 	counts   [dead + 1]int
 	memory   int64
+	apart    bool // it has grown large, and arms its timers on a spare shard
+	spare    int
 
 	pauses  int    // tables that are paused; any one pauses the queue
 	resumed outage // the end of the last pause
@@ -110,6 +112,9 @@ func (n *Node) retire(q *queue) {
 	n.memory.Sub(q.memory)
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if q.apart {
+		n.onSpare[q.spare]--
+	}
 	delete(n.queues, q.name)
 	n.numbered[q.number] = nil
 	n.vacant = append(n.vacant, q.number)
@@ -151,11 +156,14 @@ func (tx *txn) pause(paused bool, partitions []int) *Error {
 			return err
 		}
 	}
-	for _, partition := range partitions {
-		tb, err := tx.served(partition)
-		if err != nil {
+	tables := make([]*table, len(partitions))
+	for i, partition := range partitions { // first, so that a refusal changes nothing
+		var err *Error
+		if tables[i], err = tx.served(partition); err != nil {
 			return err
 		}
+	}
+	for _, tb := range tables {
 		tx.setPaused(tb, paused)
 	}
 	return nil
