@@ -102,7 +102,7 @@ func usersTextStaysText(t tab) {
 	t.await(`{ try { document.body.innerHTML = "<b>"; } catch { return true; } }`)
 
 	t.sees("#shards", "Zombies")
-	t.await(`document.querySelectorAll("#lateness path[d^=M], #rates path[d^=M]").length == 7`)
+	t.await(`document.querySelectorAll(":is(#lateness, #rates) path[d^=M]:not(.dots)").length == 7`)
 }
 
 func timersArePagedAndFiltered(t tab) {

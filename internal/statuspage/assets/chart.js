@@ -43,13 +43,17 @@ export function chart(section, { samples, now, span: longest }, series, makeScal
     const label = ago ? `−${duration(ago / 1000)}` : "now";
     grid.push(svg("text", { x: x(now - ago), y: height - 3, "text-anchor": ago ? "middle" : "end" }, label));
   }
-  const lines = series.map(([field, , tone]) => {
-    const steps = shown.map((sample, i) => {
-      if (!scale.has(sample[field])) return "";
+  const lines = series.flatMap(([field, , tone]) => {
+    const has = (i) => i in shown && scale.has(shown[i][field]);
+    let line = "";
+    let dots = ""; // for samples with no neighbour to be joined to
+    shown.forEach((sample, i) => {
+      if (!has(i)) return;
       const point = `${x(sample.at).toFixed(1)} ${y(sample[field]).toFixed(1)}`;
-      return i > 0 && scale.has(shown[i - 1][field]) ? `L${point}` : `M${point}h0`; // h0 makes a lone point a dot
+      line += has(i - 1) ? `L${point}` : `M${point}`;
+      if (!has(i - 1) && !has(i + 1)) dots += `M${point}h0`;
     });
-    return svg("path", { class: tone, d: steps.join("") });
+    return [svg("path", { class: tone, d: line }), svg("path", { class: `dots ${tone}`, d: dots })];
   });
   canvas.replaceChildren(...grid, ...lines.reverse());
 
