@@ -166,6 +166,22 @@ func TestAClientThatSitsOnRepliesIsCutOffWhenOthersNeedTheMemory(t *testing.T) {
 	s.awaitAllReturned()
 }
 
+func TestStalledWatchersOfLargePayloadsLeaveRoomForOtherQueues(t *testing.T) {
+	s := newSite(t).start(Config{Limits: small})
+	api := s.api()
+	for range 100 {
+		s.ok(errorOnly(attach(s.ctx, s.api(), &pb.WatchRequest{Queue: "large"})))
+	}
+	s.fill(s.ctx, api, "large", 100, 256<<10)
+	if used, budget := s.budget.Used(), s.cfg.Limits.messageBudget(); used > budget*5/8 {
+		t.Errorf("they hold %d of %d bytes", used, budget)
+	}
+	watch, err := attach(s.ctx, api, &pb.WatchRequest{Queue: "q"})
+	s.ok(err)
+	s.fill(s.ctx, api, "q", 1, 0)
+	s.ok(errorOnly(watch.Recv()))
+}
+
 func TestManyLargeRequestsAtOnceTakeTurns(t *testing.T) {
 	s := newSite(t).start(Config{Limits: small})
 	req := new(pb.BatchRequest)

@@ -16,7 +16,9 @@ var rightOf = map[string]access.Rights{
 	queue.ListRestores: access.Admin,
 }
 
-// denials has one target for each list, however many queues a batch is denied.
+// A batch's first few denials name their queues. The rest share a target for each list, as splitting is not linear in targets.
+const namedDenials = 8
+
 var denials = func() map[string]target {
 	denials := map[string]target{}
 	for list, right := range rightOf {
@@ -70,10 +72,15 @@ func applyPermitted(ctx context.Context, grant *access.Grant, t target, req *pb.
 	if permitAll(grant, req) == nil {
 		return t.apply(ctx, req)
 	}
+	named := map[[2]string]target{}
 	return split(ctx, req, func(list, name, _ string) target {
 		if grant.Allows(rightOf[list], name) {
 			return t
 		}
-		return denials[list]
+		key := [2]string{list, name}
+		if named[key] == nil && len(named) < namedDenials {
+			named[key] = refusal{permit(grant, rightOf[list], name)}
+		}
+		return cmp.Or(named[key], denials[list])
 	})
 }

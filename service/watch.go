@@ -19,7 +19,9 @@ const (
 
 	firingOverhead = 48 // encoded, besides its id and payload
 	// A response is about this large at most, and one firing more.
-	fullPortion = 128 << 10
+	fullPortion   = 128 << 10
+	largeFiring   = 8 << 10
+	clientBuffers = 2 << 20
 )
 
 func (h *handlers) Watch(req *pb.WatchRequest, stream pb.TimerService_WatchServer) error {
@@ -89,6 +91,20 @@ func (w *watchStream) portion() (firings int, cost int64) {
 	return int(max(allowance/size, 1)), 2 * max(allowance, size)
 }
 
+// onProbation reports whether the firings are large, and the client's own buffers could be hiding that it does not read.
+func (w *watchStream) onProbation() bool {
+	return w.firingSize.Load() > largeFiring && w.call.written.Load() < clientBuffers
+}
+
+func (w *watchStream) reserve(cost int64) error {
+	if w.onProbation() {
+		if err := w.call.s.budget.AwaitReaders(w.ctx); err != nil {
+			return err
+		}
+	}
+	return w.call.hold.Reserve(w.ctx, cost)
+}
+
 // awaitReader waits for the client to catch up.
 func (w *watchStream) awaitReader() error {
 	return w.call.awaitReader(w.ctx, min(w.allowance(), sendQueue))
@@ -102,7 +118,7 @@ func (w *watchStream) awaitRoom() error {
 		return err
 	}
 	_, cost := w.portion()
-	err := w.call.hold.Reserve(w.ctx, cost)
+	err := w.reserve(cost)
 	if err == nil {
 		w.call.hold.Add(-cost)
 	}
@@ -120,10 +136,13 @@ func (w *watchStream) relay(watcher *queue.Watcher) error {
 		case <-w.ctx.Done():
 			return nil
 		}
+		if w.firingSize.Load() == 0 {
+			w.firingSize.Store(watcher.MeanSize())
+		}
 		firings, cost := w.portion()
-		if !hold.TryReserve(cost) {
+		if w.onProbation() && !w.call.s.budget.ReadersKeepUp() || !hold.TryReserve(cost) {
 			watcher.Take(w.ctx, 0).Release() // others may have them meanwhile
-			if err := hold.Reserve(w.ctx, cost); err != nil {
+			if err := w.reserve(cost); err != nil {
 				return err
 			}
 		}

@@ -16,7 +16,7 @@ import (
 
 // The reasons for which a caller is turned away.
 var (
-	ErrNoToken       = errors.New(`this server needs a token: send "authorization: Bearer TOKEN" (--token)`)
+	ErrNoToken       = errors.New(`this server needs a token: send "authorization: Bearer TOKEN"`)
 	ErrUnknownToken  = errors.New("the token is not in this server's tokens file")
 	ErrRightsChanged = errors.New("the token's rights have changed; open the stream again")
 )

@@ -16,6 +16,7 @@ const (
 	modest = 256 << 10
 	// A hold is stalled once its client has finished nothing that it owes between two sweeps.
 	sweepInterval = time.Second
+	readersPoll   = 5 * time.Millisecond
 )
 
 // A Budget bounds the bytes of requests and replies that are in memory at once.
@@ -27,16 +28,22 @@ type Budget struct {
 	waiters atomic.Int32
 	freed   chan struct{}
 
-	line      chan struct{} // a fair lock, held by the waiter who is next
-	lastSweep time.Time     // guarded by line
+	unread atomic.Int64 // the part of used that is replies which clients have yet to read
 
-	mu       sync.Mutex
-	accounts map[*Account]struct{}
+	// Fair locks, each held by the waiter who is next.
+	line, probation chan struct{}
+
+	mu        sync.Mutex
+	lastSweep time.Time
+	accounts  map[*Account]struct{}
 }
 
 // NewBudget returns a Budget of limit bytes.
 func NewBudget(limit int64) *Budget {
-	return &Budget{limit: limit, freed: make(chan struct{}, 1), line: make(chan struct{}, 1), accounts: map[*Account]struct{}{}}
+	return &Budget{
+		limit: limit, accounts: map[*Account]struct{}{},
+		freed: make(chan struct{}, 1), line: make(chan struct{}, 1), probation: make(chan struct{}, 1),
+	}
 }
 
 // Used is the bytes that are held now.
@@ -44,6 +51,27 @@ func (b *Budget) Used() int64 { return b.used.Load() }
 
 // Tight reports whether those who can do with less should.
 func (b *Budget) Tight() bool { return b.used.Load() > b.limit/8 }
+
+// ReadersKeepUp reports whether a large reply may be risked on a client that has not shown that it reads.
+func (b *Budget) ReadersKeepUp() bool { return b.unread.Load() < b.limit/4 }
+
+// AwaitReaders waits until ReadersKeepUp, apart from the line, so that a crowd of such clients holds up no other.
+func (b *Budget) AwaitReaders(ctx context.Context) error {
+	select {
+	case b.probation <- struct{}{}:
+		defer func() { <-b.probation }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	for !b.ReadersKeepUp() {
+		select {
+		case <-time.After(min(b.maybeSweep(b.limit/8), readersPoll)):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
 
 func (b *Budget) add(bytes int64) {
 	if b.used.Add(bytes); bytes < 0 && b.waiters.Load() > 0 {
@@ -62,6 +90,7 @@ type Account struct {
 
 	mu     sync.Mutex // guards these, and its Holds
 	held   int64
+	unread int64
 	owing  *Hold // the first of those that wait for the client
 	closed bool
 }
@@ -85,7 +114,8 @@ func (a *Account) Close() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	b.add(-a.held)
-	a.held, a.closed = 0, true
+	b.unread.Sub(a.unread)
+	a.held, a.unread, a.closed = 0, 0, true
 }
 
 // A Hold is one call's part of an Account. Set Account before use, and do not copy it afterwards.
@@ -112,6 +142,11 @@ func (h *Hold) Owe(messages int, bytes int64) {
 	h.held += bytes
 	a.held += bytes
 	a.budget.add(bytes)
+	if messages == 0 {
+		return
+	}
+	a.unread += bytes
+	a.budget.unread.Add(bytes)
 
 	before := h.owed
 	h.owed += messages
@@ -185,7 +220,7 @@ func (h *Hold) Reserve(ctx context.Context, bytes int64) error {
 	for !h.reserve(bytes, true) {
 		select {
 		case <-b.freed:
-		case <-time.After(b.maybeSweep()):
+		case <-time.After(b.maybeSweep(b.limit / 4)):
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -194,13 +229,14 @@ func (h *Hold) Reserve(ctx context.Context, bytes int64) error {
 }
 
 // maybeSweep evicts accounts, largest first, until stalled clients hold at most
-// a quarter of the budget. It returns the time until the next sweep.
-func (b *Budget) maybeSweep() time.Duration {
+// tolerated bytes. It returns the time until the next sweep.
+func (b *Budget) maybeSweep(tolerated int64) time.Duration {
+	b.mu.Lock()
 	if wait := sweepInterval - time.Since(b.lastSweep); wait > 0 {
+		b.mu.Unlock()
 		return wait
 	}
 	b.lastSweep = time.Now()
-	b.mu.Lock()
 	accounts := slices.Collect(maps.Keys(b.accounts))
 	b.mu.Unlock()
 
@@ -212,7 +248,7 @@ func (b *Budget) maybeSweep() time.Duration {
 	}
 	slices.SortFunc(accounts, func(x, y *Account) int { return cmp.Compare(stalled[y], stalled[x]) })
 	for _, a := range accounts {
-		if total <= b.limit/4 {
+		if total <= tolerated {
 			break
 		}
 		total -= stalled[a]

@@ -28,7 +28,7 @@ const (
 func SetGoLimit(available int64) {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		// The rest is for the program's text, the kernel, and Pebble's memtables under cgo.
-		debug.SetMemoryLimit(max(available-max(available/16, 48<<20), available/2))
+		debug.SetMemoryLimit(max(available-max(available/16, 72<<20), available/2))
 	}
 }
 

@@ -97,6 +97,23 @@ func (w *Watcher) Turn() <-chan struct{} {
 // that receives when that number rises.
 func (w *Watcher) Ended() (uint64, <-chan struct{}) { return w.ended.Load(), w.endedWakes }
 
+// MeanSize is about how many bytes a timer of w's queue has here, or zero if there is none.
+func (w *Watcher) MeanSize() (size int64) {
+	tx := w.n.begin()
+	defer tx.end()
+	tx.lockQueue(w.q)
+	for _, tb := range w.q.tables {
+		if tb != nil {
+			size += tb.reported.logged
+		}
+	}
+	timers := 0
+	for _, count := range w.q.counts[pending:] {
+		timers += count
+	}
+	return size / int64(max(timers, 1))
+}
+
 // Close hands w's firings to other watchers, without spending an attempt.
 func (w *Watcher) Close() {
 	tx := w.n.begin()
