@@ -11,7 +11,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
-	"github.com/timerd/timerd/internal/journal"
 	"github.com/timerd/timerd/internal/journal/pebble"
 	"github.com/timerd/timerd/internal/queue"
 	"github.com/timerd/timerd/shard"
@@ -77,9 +76,10 @@ func (m *machine) boot() {
 	if m.disk != nil {
 		options.FS = m.disk.FS
 	}
-	var err error
-	m.log, err = pebble.Open(m.dir, options)
-	must(m.T, err)
+	must(m.T, outsideBubble(func() (err error) {
+		m.log, err = pebble.Open(m.dir, options)
+		return err
+	}))
 	m.set = shard.New(shard.WithClock(shard.PortableClock()), shard.WithShards(2))
 	m.node = queue.New(queue.Config{Set: m.set, Wall: m.wall, LogSlack: m.logSlack, ClockError: m.clockError})
 	m.watchers = map[string]*queue.Watcher{}
@@ -96,7 +96,7 @@ func (m *machine) shutDown() {
 	m.node.Close()
 	m.set.Close()
 	m.node = nil
-	must(m.T, m.log.Close())
+	must(m.T, outsideBubble(m.log.Close))
 }
 
 // losePower ends the node, and leaves only what had reached the disk.
@@ -111,23 +111,6 @@ func (m *machine) restartAfter(downtime time.Duration) {
 	m.losePower()
 	m.pass(downtime)
 	m.boot()
-}
-
-type hookedLog struct {
-	journal.Log
-	m *machine
-}
-
-func (l hookedLog) Append(ctx context.Context, seq uint64, record []byte) error {
-	l.m.beforeAppend(record)
-	defer l.m.afterAppend()
-	return l.Log.Append(ctx, seq, record)
-}
-
-func (l hookedLog) Truncate(ctx context.Context, before uint64) error {
-	l.m.beforeTruncate()
-	defer l.m.afterTruncate()
-	return l.Log.Truncate(ctx, before)
 }
 
 // call returns once a batch is acknowledged, with no item refused.

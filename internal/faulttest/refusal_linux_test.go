@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"testing/synctest"
 
 	"github.com/timerd/timerd/internal/journal/pebble"
 )
@@ -44,17 +43,15 @@ func TestServeRefusesAStoreItCannotTrustAndLeavesItAlone(t *testing.T) {
 }
 
 func appendNewerHeader(t *testing.T, dir string) {
-	synctest.Test(t, func(t *testing.T) {
-		log, err := pebble.Open(dir, pebble.Options{})
-		must(t, err)
-		var last uint64
-		must(t, log.Replay(t.Context(), func(seq uint64, _ []byte) error {
-			last = seq
-			return nil
-		}))
-		const opHeader, version = 1, 200
-		must(t, errors.Join(log.Append(t.Context(), last+1, []byte{opHeader, version}), log.Close()))
-	})
+	log, err := pebble.Open(dir, pebble.Options{})
+	must(t, err)
+	var last uint64
+	must(t, log.Replay(t.Context(), func(seq uint64, _ []byte) error {
+		last = seq
+		return nil
+	}))
+	const opHeader, version = 1, 200
+	must(t, errors.Join(log.Append(t.Context(), last+1, []byte{opHeader, version}), log.Close()))
 }
 
 func flipByte(pattern string) func(*testing.T, string) {
