@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -58,6 +59,7 @@ type batch struct {
 	scheduleLines, restoreLines []int
 	bad                         []badLine
 	lines, size                 int
+	localTime                   string // how its first time with no zone was understood
 }
 
 type badLine struct {
@@ -67,10 +69,11 @@ type badLine struct {
 
 // A tally is the result of an import.
 type tally struct {
-	Imported int `json:"imported"`
-	Existed  int `json:"existed"`
-	Failed   int `json:"failed"`
-	shown    []badLine
+	Imported  int `json:"imported"`
+	Existed   int `json:"existed"`
+	Failed    int `json:"failed"`
+	shown     []badLine
+	localTime string
 }
 
 // Run imports the lines and says what became of them.
@@ -93,6 +96,9 @@ func (cmd *Import) Run(ctx context.Context) error {
 		err := cmd.load(ctx, c, bar.NewProxyReader(in), &t)
 		stopProgress(bar)
 
+		if t.localTime != "" { // the same file means something else on another machine
+			note("Times with no offset or time_zone were read as local: %s", t.localTime)
+		}
 		for _, bad := range t.shown {
 			note("line %d: %v", bad.number, bad.err)
 		}
@@ -195,6 +201,9 @@ func (b *batch) add(l *line, number int) error {
 		if err != nil {
 			return err
 		}
+		if b.localTime == "" && l.At != "" && l.TimeZone == "" && s.At.Location() == time.Local {
+			b.localTime = fmt.Sprintf("line %d is due %s", number, local(s.At))
+		}
 		s.IfExists = client.Keep
 		b.schedules, b.scheduleLines = append(b.schedules, s), append(b.scheduleLines, number)
 	}
@@ -214,6 +223,7 @@ func (t *tally) apply(ctx context.Context, c *client.Client, b *batch) error {
 		err = t.count(b, b.scheduleLines, results, err)
 	}
 	slices.SortFunc(b.bad, func(x, y badLine) int { return x.number - y.number })
+	t.localTime = cmp.Or(t.localTime, b.localTime)
 	t.Failed += len(b.bad)
 	t.shown = append(t.shown, b.bad[:min(len(b.bad), maxShown-len(t.shown))]...)
 	return err
