@@ -39,8 +39,8 @@ func (p *Panel) Add(label string, row *Row) {
 }
 
 const (
-	panelWidth, panelHeight = 620, 250
-	legendWidth             = 115
+	panelWidth, panelHeight = 780, 260
+	legendWidth             = 125
 	barWidth                = 27
 )
 
@@ -55,8 +55,12 @@ func (c Chart) Save(path string) error {
 	canvas.SetColor(color.White) // Or the text is lost on a dark page.
 	canvas.Fill(canvas.Rectangle.Path())
 	tiles := draw.Tiles{Rows: len(c), Cols: 1, PadY: 20, PadTop: 10, PadBottom: 10, PadLeft: 10, PadRight: 10}
+	var all Results // So that a system looks the same in every panel.
+	for _, panel := range c {
+		all.Rows = append(all.Rows, panel.rows.Rows...)
+	}
 	for i, panel := range c {
-		if err := panel.draw(tiles.At(canvas, 0, i)); err != nil {
+		if err := panel.draw(tiles.At(canvas, 0, i), all.systems()); err != nil {
 			return err
 		}
 	}
@@ -67,16 +71,18 @@ func (c Chart) Save(path string) error {
 	return os.WriteFile(path, text.Bytes(), 0o644)
 }
 
-func (p Panel) draw(canvas draw.Canvas) error {
+func (p Panel) draw(canvas draw.Canvas, systems []string) error {
 	graph, legend := plot.New(), plot.NewLegend()
 	graph.Title.Text, graph.Title.Padding = p.Title, 10
-	graph.Y.Tick.Marker = ticks(p.rows.Rows[0].Unit)
+	graph.Y.Tick.Marker, graph.Y.Tick.Length, graph.Y.Width = ticks(p.rows.Rows[0].Unit), 0, 0
 	grid := plotter.NewGrid()
-	grid.Vertical.Color, grid.Horizontal.Color = nil, color.Gray{Y: 225}
+	grid.Vertical.Color, grid.Horizontal.Color = nil, color.Gray{Y: 200}
 	graph.Add(grid)
 
-	systems := p.rows.systems()
 	for i, system := range systems {
+		if !slices.Contains(p.rows.systems(), system) {
+			continue
+		}
 		add := p.line
 		if p.Bars {
 			add = p.bars
