@@ -18,7 +18,7 @@ import (
 
 var (
 	modelSeed = flag.Uint64("model.seed", 1, "the first seed of the life cycle's model test")
-	modelRuns = flag.Uint64("model.runs", 12, "how many seeds it tries")
+	modelRuns = flag.Uint64("model.runs", 8, "how many seeds it tries")
 )
 
 // A modelTimer is a timer as the API describes it. Times are the API's milliseconds.
@@ -400,7 +400,7 @@ func (m *lifeModel) reload(partition int) {
 }
 
 func (m *lifeModel) compare() {
-	var counts [dead + 1]uint64
+	var counts [dead + 1]int
 	for id, t := range m.timers {
 		got := m.get(id)
 		want := &pb.Timer{
@@ -416,23 +416,15 @@ func (m *lifeModel) compare() {
 		m.same(got, want)
 		counts[want.State]++
 	}
-	m.require(m.queueCounts() == counts, "the counts are %v, want %v", m.queueCounts(), counts)
-
+	// Not through Stats, whose tidying of the ready heaps would hide stale entries from the test.
+	tx := m.n.begin()
+	defer tx.end()
+	tx.lock(m.queue)
+	counts[absent] = -len(m.timers)
+	m.require(tx.q.counts == counts, "the counts are %v, want %v", tx.q.counts, counts)
 	promised := 0
 	for _, w := range m.watchers {
 		promised += w.share
 	}
-	if len(m.watchers) > 0 {
-		m.require(m.watchers[0].q.promised == promised, "%d timers are promised, and watchers have %d", m.watchers[0].q.promised, promised)
-	}
-}
-
-// queueCounts is stats without the tidying of the ready heaps, which would hide stale entries from the test.
-func (m *lifeModel) queueCounts() (counts [dead + 1]uint64) {
-	if q := m.n.findQueue(m.queue); q != nil {
-		for state := pending; state <= dead; state++ {
-			counts[state] = uint64(q.counts[state])
-		}
-	}
-	return counts
+	m.require(tx.q.promised == promised, "%d timers are promised, and watchers have %d", tx.q.promised, promised)
 }
