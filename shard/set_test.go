@@ -151,7 +151,7 @@ func TestChangingGOMAXPROCSLosesNothing(t *testing.T) {
 func TestMisusePanicsWithItsCause(t *testing.T) {
 	set := newSet(t)
 	for cause, misuse := range map[string]func(){
-		"from 1 to 256":           func() { shard.WithShards(0) },
+		"WithShards(0)":           func() { shard.WithShards(0) },
 		"WithShards(257)":         func() { shard.WithShards(257) },
 		"slice must be positive":  func() { shard.WithSlice(0) },
 		"period must be positive": func() { set.Every(0, nothing) },
