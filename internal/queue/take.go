@@ -67,7 +67,7 @@ func (tx *txn) take(w *Watcher, d *Delivery, limit int) {
 	}
 	if w.id != "" {
 		if t := tx.claimed(w); t != nil {
-			tx.deliver(w, d, t, tx.dueAt(q.tableOf(t), t))
+			tx.deliver(w, d, t)
 		}
 		return
 	}
@@ -108,16 +108,17 @@ func (tx *txn) takeGroup(w *Watcher, d *Delivery, n int) {
 		case len(d.data) >= maxTakeBytes:
 			tx.offer(tb, e.t, e.due)
 		default:
-			tx.deliver(w, d, e.t, e.due)
+			tx.deliver(w, d, e.t)
 		}
 	}
 }
 
-func (tx *txn) deliver(w *Watcher, d *Delivery, t *timer, due int64) {
+func (tx *txn) deliver(w *Watcher, d *Delivery, t *timer) {
 	tb, f := w.q.tableOf(t), &t.Value
 	// It came due under other clock readings than tx's, which may be the older.
-	if tx.dueAt(tb, t) > tx.now {
-		if tx.now = tx.n.set.Now(); tx.dueAt(tb, t) > tx.now {
+	due := tx.dueAt(tb, t)
+	if due > tx.now {
+		if tx.now = tx.n.set.Now(); due > tx.now {
 			tx.place(tb, t)
 			return
 		}
