@@ -59,6 +59,8 @@ func (l hookedLog) Append(_ context.Context, seq uint64, record []byte) error {
 	return outsideBubble(func() error { return l.Log.Append(context.Background(), seq, record) })
 }
 
+func (l hookedLog) Held() error { return l.m.lapsed.Load() }
+
 func (l hookedLog) Truncate(_ context.Context, before uint64) error {
 	l.m.beforeTruncate()
 	defer l.m.afterTruncate()

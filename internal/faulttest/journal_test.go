@@ -3,6 +3,7 @@ package faulttest
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"testing"
@@ -72,6 +73,22 @@ func TestCallersWhoGiveUpOnAStalledDiskLeaveABoundedBacklog(t *testing.T) {
 		}
 		if waiting := m.node.Usage().Journal; waiting > 17<<20 {
 			m.Errorf("%d MiB are waiting for the disk", waiting>>20)
+		}
+	})
+}
+
+func TestANodeWhoseLeaseHasEndedNeitherAnswersNorFires(t *testing.T) {
+	onMachine(t, func(m *machine) {
+		m.boot()
+		m.schedule(in("q", "t", 0))
+		m.lapsed.Store(errors.New("the lease ran out"))
+		if firings := m.take("q"); len(firings) > 0 {
+			m.Errorf("sent %v", firings)
+		}
+		_, read, _ := m.node.Get(&pb.GetRequest{Queue: "q", Id: "t"})
+		stop := m.node.Apply(&pb.BatchRequest{Stops: []*pb.StopRequest{{Queue: "q", Id: "missing"}}}, new(pb.BatchResponse))
+		if read.Wait(m.Context()) == nil || stop.Wait(m.Context()) == nil {
+			m.Error("a call that appends nothing was answered")
 		}
 	})
 }

@@ -27,6 +27,7 @@ type machine struct {
 	logSlack   int64
 	clockError time.Duration // as in a cluster, if set
 	born       time.Time
+	lapsed     atomic.Error    // why its lease has ended
 	stepped    atomic.Duration // the sum of the wall clock's steps
 
 	// These are called around the journal's own methods, and may take time.

@@ -175,13 +175,15 @@ func (s *simulation) checkRecovery(booted time.Duration) {
 	for _, n := range allNames {
 		track, found := s.tracks[n], s.current(n)
 		allowed := track.versions[track.reported:]
-		if !slices.ContainsFunc(allowed, func(version *pb.Timer) bool { return s.recoversAs(version, found) }) {
+		stored := slices.IndexFunc(allowed, func(version *pb.Timer) bool { return s.recoversAs(version, found) })
+		if stored < 0 {
 			s.Fatalf("%v was recovered at %d as %s; it should be one of %s", n, s.wall().UnixMilli(), show(found), show(allowed...))
 		}
 		if !s.recoversAs(s.latest(n), found) {
 			s.tally["unreported changes undone"]++
 		}
-		track.versions, track.reported = []*pb.Timer{found}, 0
+		// A grace that this recovery has granted is a change like any other, and not yet reported.
+		track.versions, track.reported = []*pb.Timer{allowed[stored], found}, 0
 		if g := s.generations[found.GetGeneration()]; g != nil {
 			g.retryAt = 0 // the nack may be lost; if not, recoversAs has seen to it
 			if deadline := s.deadlineOf(found); deadline < bootedMs {
