@@ -53,7 +53,7 @@ func (c Chart) Save(path string) error {
 	svg := vgsvg.New(panelWidth, vg.Length(panelHeight*len(c)))
 	canvas := draw.New(svg)
 	canvas.SetColor(color.White) // Or the text is lost on a dark page.
-	canvas.Fill(canvas.Rectangle.Path())
+	canvas.Fill(canvas.Path())
 	tiles := draw.Tiles{Rows: len(c), Cols: 1, PadY: 20, PadTop: 10, PadBottom: 10, PadLeft: 10, PadRight: 10}
 	var all Results // So that a system looks the same in every panel.
 	for _, panel := range c {

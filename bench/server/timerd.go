@@ -65,7 +65,7 @@ func (s *Server) Get(ctx context.Context, path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return body(http.DefaultClient.Do(req)) //nolint:bodyclose // body closes it.
+	return body(http.DefaultClient.Do(req))
 }
 
 // Profile starts a CPU profile of timerd, which lasts until stop is called.
@@ -84,7 +84,7 @@ func (s *Server) Profile() (stop func() ([]byte, error), err error) {
 		if err := conn.(*net.TCPConn).CloseWrite(); err != nil {
 			return nil, err
 		}
-		return body(http.ReadResponse(bufio.NewReader(conn), nil)) //nolint:bodyclose // body closes it.
+		return body(http.ReadResponse(bufio.NewReader(conn), nil))
 	}, nil
 }
 
