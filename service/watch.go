@@ -98,9 +98,7 @@ func (w *watchStream) onProbation() bool {
 
 func (w *watchStream) reserve(cost int64) error {
 	if w.onProbation() {
-		if err := w.call.s.budget.AwaitReaders(w.ctx); err != nil {
-			return err
-		}
+		return w.call.hold.ReserveOnProbation(w.ctx, cost)
 	}
 	return w.call.hold.Reserve(w.ctx, cost)
 }
@@ -146,13 +144,19 @@ func (w *watchStream) relay(watcher *queue.Watcher) error {
 				return err
 			}
 		}
+		owed := 0
+		if w.onProbation() { // unread from now, or a crowd would pass while Take waits for the journal
+			owed = 1
+			hold.Owe(owed, cost)
+			hold.Add(-cost)
+		}
 		d := watcher.Take(w.ctx, firings)
 		var err error
 		if len(d.Firings) > 0 {
 			err = w.send(d.Firings)
 		}
 		d.Release()
-		if hold.Add(-cost); err != nil {
+		if hold.Owe(-owed, -cost); err != nil {
 			return err
 		}
 	}

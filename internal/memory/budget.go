@@ -55,8 +55,10 @@ func (b *Budget) Tight() bool { return b.used.Load() > b.limit/8 }
 // ReadersKeepUp reports whether a large reply may be risked on a client that has not shown that it reads.
 func (b *Budget) ReadersKeepUp() bool { return b.unread.Load() < b.limit/4 }
 
-// AwaitReaders waits until ReadersKeepUp, apart from the line, so that a crowd of such clients holds up no other.
-func (b *Budget) AwaitReaders(ctx context.Context) error {
+// ReserveOnProbation is Reserve once ReadersKeepUp. Such calls join the line one
+// at a time, so that a crowd of them holds up no other.
+func (h *Hold) ReserveOnProbation(ctx context.Context, bytes int64) error {
+	b := h.Account.budget
 	select {
 	case b.probation <- struct{}{}:
 		defer func() { <-b.probation }()
@@ -70,7 +72,7 @@ func (b *Budget) AwaitReaders(ctx context.Context) error {
 			return context.Cause(ctx)
 		}
 	}
-	return nil
+	return h.Reserve(ctx, bytes)
 }
 
 func (b *Budget) add(bytes int64) {
