@@ -13,8 +13,7 @@ func sharpen(c *portableClock) Clock { return &timerfdClock{*c} }
 // but an idle one sleeps in epoll, for whole milliseconds. So each alarm has a
 // timerfd in the runtime's epoll set, which ends that sleep at the deadline.
 //
-// Nothing reads the timerfd. A reader would be as punctual in an idle program,
-// but a busy one may not poll for 10 ms.
+// The runtime timer does the ringing, as a busy program may not poll for 10 ms.
 type timerfdClock struct{ portableClock }
 
 func (c *timerfdClock) NewAlarm(ring func()) Alarm {
@@ -23,8 +22,18 @@ func (c *timerfdClock) NewAlarm(ring func()) Alarm {
 	if fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC); err == nil {
 		// NewFile adds a non-blocking descriptor to the epoll set.
 		a.fd, a.file = fd, os.NewFile(uintptr(fd), "timerfd")
+		go stir(a.file)
 	}
 	return a
+}
+
+// stir wakes at each expiry and does nothing, until the file is closed. A P that
+// is marking for the collector in its idle time looks up for a goroutine that the
+// poller has readied, but not for a timer, which would then be 10 to 20 ms late.
+func stir(timerfd *os.File) {
+	if conn, err := timerfd.SyscallConn(); err == nil {
+		_ = conn.Read(func(uintptr) (done bool) { return false }) // setting it again clears the expiry
+	}
 }
 
 type timerfdAlarm struct {

@@ -18,7 +18,7 @@ import (
 // MaxShards is the most shards that a Set can share out among Ps.
 const MaxShards = 256 - Spares
 
-// Set is a set of timers. It is safe for concurrent use, and runs no goroutine
+// Set is a set of timers. It is safe for concurrent use, and does not wake
 // while nothing is due.
 type Set struct {
 	clock  Clock
