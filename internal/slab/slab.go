@@ -47,7 +47,7 @@ type chunk[T any] struct {
 	openAt   uint32 // its place in its class's open list
 	class    uint16
 	draining bool
-	taken    *[maxCells / 64]uint64
+	taken    [maxCells / 64]uint64
 }
 
 // Width is the length of the cell that holds n elements: at most an eighth more, past 64.
@@ -200,7 +200,6 @@ func (s *Slab[T]) addChunk(k int) {
 		width: uint32(cl.width),
 		size:  uint16(size),
 		class: uint16(k),
-		taken: new([maxCells / 64]uint64),
 	}
 	s.reserved += cap(cells)
 	s.reopen(number)
