@@ -198,7 +198,9 @@ func TestNothingTellsOfAChangeBeforeItsFsync(t *testing.T) {
 	ask("Get", func() error { return s.find(ctx, "t") })
 	ask("List", func() error { return errorOnly(s.api.List(ctx, &pb.ListRequest{Queue: "q"})) })
 	ask("Stats", func() error { return errorOnly(s.api.Stats(ctx, &pb.StatsRequest{})) })
-	ask("Purge", func() error { return errorOnly(s.api.Purge(ctx, &pb.PurgeRequest{Queue: "q", All: true, DryRun: true})) })
+	ask("Purge", func() error {
+		return errorOnly(s.api.Purge(ctx, &pb.PurgeRequest{Queue: "q", All: true, DryRun: true}))
+	})
 	ask("Pause", func() error { return errorOnly(s.api.Pause(ctx, &pb.PauseRequest{Queue: "other", Paused: true})) })
 	ask("Batch", func() error {
 		stream, err := s.api.Batch(ctx)

@@ -23,7 +23,12 @@ func (s *simulation) step() {
 	n := pick(s.rng, timerNames...)
 	switch roll := s.rng.IntN(100); {
 	case roll < 24:
-		s.scheduleOne(n)
+		// A firing that overtook its timer's commit shows only if the power goes at once.
+		if s.scheduleOne(n); s.latest(n).GetState() == ready && s.cutIn == serving {
+			if s.consume(n.queue); s.rng.IntN(5) == 0 {
+				s.disk.cut()
+			}
+		}
 	case roll < 31:
 		s.rescheduleOne(n)
 	case roll < 38:
