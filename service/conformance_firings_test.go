@@ -208,7 +208,7 @@ func (c *conformance) WatchersShareAQueue() {
 	}
 }
 
-func (c *conformance) AWatcherOfOneIdComesFirst() {
+func (c *conformance) AWatcherOfOneIDComesFirst() {
 	all := c.watch(&pb.WatchRequest{MaxInFlight: 20})
 	for id := range strings.FieldsSeq("a b c d e f g h i j k l") {
 		one := c.watch(&pb.WatchRequest{Id: id, MaxInFlight: 10})

@@ -19,7 +19,7 @@ const (
 // steps are the bounds inside one doubling, as math.Frexp scales it.
 var steps = [1 << Schema]float64{0.5, math.Exp2(-0.75), math.Exp2(-0.5), math.Exp2(-0.25)}
 
-// A Histogram's zero value is empty. It is not safe for concurrent use.
+// A Histogram is empty as a zero value. It is not safe for concurrent use.
 type Histogram struct {
 	Counts [Buckets]uint64 // Counts[i] lie above UpperBound(i-1), up to UpperBound(i)
 	Sum    float64         // seconds

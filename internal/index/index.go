@@ -32,7 +32,7 @@ func (e Entry) Hash() uint32 { return uint32(e >> 32) }
 // Ref is the entry's value.
 func (e Entry) Ref() slab.Ref { return slab.Ref(e) }
 
-// An Index's zero value is empty. It is not safe for concurrent use.
+// An Index is empty as a zero value. It is not safe for concurrent use.
 type Index struct {
 	directory []*segment // by the first depth bits of a hash
 	depth     uint8

@@ -110,7 +110,7 @@ func (r *rig) checkWatchers(q *queue) {
 		r.require(w.armed, "a watcher's flights will never time out")
 		flights += n
 	}
-	r.require(flights == q.flights.used && flights == q.counts[inFlight], "%d flights are counted as %d and %d", flights, q.flights.used, q.counts[inFlight])
+	r.require(flights == q.flights.used && q.flights.used == q.counts[inFlight], "%d flights are counted as %d and %d", flights, q.flights.used, q.counts[inFlight])
 	r.require(q.promised >= 0 && (q.watchers > 0 || q.promised == 0), "%d timers are promised to %d watchers", q.promised, q.watchers)
 	for i := range q.lines {
 		for e := q.lines[i].Front(); e != nil; e = e.Next() {

@@ -348,7 +348,7 @@ func (m *lifeModel) take(w *modelWatcher) bool {
 		}
 		m.same(f, &pb.Firing{
 			Id: t.id, Generation: t.generation, Payload: []byte(t.payload), DeadlineMs: t.deadline, Attempt: t.failed + 1,
-			Missed: t.missed, Overdue: t.outOfLine && f.Overdue || !t.outOfLine && m.now()-t.due() > t.patienceMs(), Delivery: f.Delivery,
+			Missed: t.missed, Overdue: m.now()-t.due() > t.patienceMs(), Delivery: f.Delivery,
 		})
 		m.require(f.Delivery > t.delivery, "%v follows delivery %d", f, t.delivery)
 		t.holder, t.sent, t.delivery, t.expires = w, true, f.Delivery, m.now()+w.req.AckTimeoutMs
@@ -366,7 +366,8 @@ func (m *lifeModel) doTake() {
 
 // doDrain would catch a lost wake-up: once no watcher is called, none has both credit and work.
 func (m *lifeModel) doDrain() {
-	for slices.ContainsFunc(m.watchers, m.take) || slices.ContainsFunc(m.watchers, func(w *modelWatcher) bool { return len(w.called) > 0 }) {
+	for busy := true; busy; {
+		busy = slices.ContainsFunc(m.watchers, m.take) || slices.ContainsFunc(m.watchers, func(w *modelWatcher) bool { return len(w.called) > 0 })
 	}
 	for _, w := range m.watchers {
 		m.require(len(m.line(w)) == 0, "the watcher {%v} was not called for %+v", w.req, m.line(w))

@@ -192,7 +192,8 @@ func TestGraceLetsHeartbeatsRenewAfterAnOutage(t *testing.T) {
 				r.require(r.reschedule("renewed", 2*time.Second).Outcome == pb.Outcome_OUTCOME_IN_TIME, "too late to renew")
 				r.require(r.since(r.get("due just after").DeadlineMs) == 65*time.Second, "%v", r.get("due just after"))
 				r.stop("due just after")
-				r.require(c.next(time.Second).Id == "lost" && c.next(time.Second).Id == "renewed", "out of order")
+				first, second := c.next(time.Second), c.next(time.Second)
+				r.require(first.Id == "lost" && second.Id == "renewed", "out of order")
 			})
 		})
 	}

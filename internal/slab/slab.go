@@ -22,7 +22,7 @@ const (
 // A Ref names a cell. The zero Ref names none.
 type Ref uint32
 
-// A Slab's zero value is empty. It is not safe for concurrent use.
+// A Slab is empty as a zero value. It is not safe for concurrent use.
 type Slab[T any] struct {
 	chunks  []chunk[T]
 	vacant  []uint32 // places in chunks to use again
