@@ -54,7 +54,7 @@ func (l hookedLog) Replay(_ context.Context, visit func(uint64, []byte) error) e
 }
 
 func (l hookedLog) Append(_ context.Context, seq uint64, record []byte) error {
-	l.m.beforeAppend(record)
+	(*l.m.appendHook.Load())(record)
 	defer l.m.afterAppend()
 	return outsideBubble(func() error { return l.Log.Append(context.Background(), seq, record) })
 }

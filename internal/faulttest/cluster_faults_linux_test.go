@@ -115,6 +115,7 @@ func (s *siege) breakLink(how func(*pgtest.Proxy)) {
 
 func (s *siege) restartDatabase() {
 	pick(s.rng, s.primary.Crash, s.primary.Stop)()
+	reserve(s.T, s.primary.Addr())
 	if s.rng.IntN(2) == 0 {
 		s.outlastLease()
 	}

@@ -25,7 +25,7 @@ type trio struct {
 
 // newTrio gives each node the URL that via makes of the database's.
 func newTrio(t *testing.T, server *pgtest.Server, via func(url string) string) *trio {
-	c := &trio{T: t, url: server.Database(t)}
+	c := &trio{T: t, url: server.Database(t) + "&connect_timeout=20"} // a node that starts tries only once
 	for range clusterNodes {
 		c.nodes = append(c.nodes, newDaemon(t, "--postgres", via(c.url)))
 	}

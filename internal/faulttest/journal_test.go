@@ -19,7 +19,7 @@ import (
 func (m *machine) stall() (resume func()) {
 	synctest.Wait()
 	resumed := make(chan struct{})
-	m.beforeAppend = func([]byte) { <-resumed }
+	m.beforeAppend(func([]byte) { <-resumed })
 	resume = sync.OnceFunc(func() { close(resumed) })
 	m.Cleanup(resume)
 	return resume
@@ -124,10 +124,10 @@ func TestATimerStoppedDuringTheCopyStaysStopped(t *testing.T) {
 		}
 		var copied atomic.Int64
 		resume := make(chan struct{})
-		m.beforeAppend = func(record []byte) {
+		m.beforeAppend(func(record []byte) {
 			copied.Add(int64(bytes.Count(record, payload)))
 			<-resume
-		}
+		})
 		m.pass(time.Second)
 		commit := m.node.Apply(stops, new(pb.BatchResponse))
 		soFar := copied.Load()
@@ -159,7 +159,7 @@ func TestLargeTimersAreCopiedInSmallCommits(t *testing.T) {
 			m.schedule(with(in("q", fmt.Sprint(i%32), time.Hour), make([]byte, 256<<10), nil))
 		}
 		largest := 0
-		m.beforeAppend = func(record []byte) { largest = max(largest, len(record)) }
+		m.beforeAppend(func(record []byte) { largest = max(largest, len(record)) })
 		if m.pass(time.Second); largest < 256<<10 || largest > 1<<20 {
 			m.Errorf("the largest record of the copy is %d KiB", largest>>10)
 		}

@@ -31,7 +31,7 @@ type machine struct {
 	stepped    atomic.Duration // the sum of the wall clock's steps
 
 	// These are called around the journal's own methods, and may take time.
-	beforeAppend   func(record []byte)
+	appendHook     atomic.Pointer[func(record []byte)]
 	afterAppend    func()
 	beforeTruncate func()
 	afterTruncate  func()
@@ -45,8 +45,9 @@ type machine struct {
 func newMachine(t *testing.T) *machine {
 	m := &machine{
 		T: t, disk: newDisk(vfs.NewCrashableMem(), 1), dir: "data", born: time.Now(),
-		beforeAppend: func([]byte) {}, afterAppend: func() {}, beforeTruncate: func() {}, afterTruncate: func() {},
+		afterAppend: func() {}, beforeTruncate: func() {}, afterTruncate: func() {},
 	}
+	m.beforeAppend(func([]byte) {})
 	t.Cleanup(m.shutDown)
 	return m
 }
@@ -56,6 +57,9 @@ func onMachine(t *testing.T, test func(*machine)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) { test(newMachine(t)) })
 }
+
+// beforeAppend may be called while the node runs.
+func (m *machine) beforeAppend(hook func(record []byte)) { m.appendHook.Store(&hook) }
 
 func (m *machine) useRealDisk(dir string) {
 	m.disk, m.dir = nil, dir

@@ -88,12 +88,12 @@ func newSimulation(t *testing.T, seed uint64, tally map[string]int) *simulation 
 	s.ballast = s.list(queues[0])
 	s.shutDown()
 
-	s.beforeAppend = func(record []byte) {
+	s.beforeAppend(func(record []byte) {
 		if bytes.Contains(record, []byte("ballast")) {
 			s.begin(copying, 8)
 		}
 		s.dawdle()
-	}
+	})
 	s.afterAppend = s.dawdle
 	s.beforeTruncate = func() {
 		s.dawdle()

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -34,7 +35,8 @@ const patience = time.Minute
 var buildDir string
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "32") // these tests mostly wait; the command line can still overrule it
+	// These tests mostly wait, unless the race detector slows them. The command line can overrule this.
+	_ = flag.Set("test.parallel", map[bool]string{false: "32", true: "4"}[raceDetector()])
 	var err error
 	if buildDir, err = os.MkdirTemp("", "faulttest-"); err != nil {
 		panic(err)
@@ -44,9 +46,14 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
+func raceDetector() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
 var build = sync.OnceValue(func() error {
 	args := []string{"build", "-o", buildDir, "-buildvcs=false", "-ldflags=-w"}
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if raceDetector() {
 		args = append(args, "-race")
 	}
 	if out, err := exec.Command("go", append(args, "../../cmd/timerd")...).CombinedOutput(); err != nil {
@@ -83,7 +90,7 @@ type daemon struct {
 
 func newDaemon(t *testing.T, args ...string) *daemon {
 	t.Helper()
-	d := &daemon{t: t, args: args, addr: "127.0.0.1:0"}
+	d := &daemon{t: t, args: args, addr: reserve(t, "127.0.0.1:0")}
 	t.Cleanup(func() {
 		if d.kill(); t.Failed() {
 			t.Logf("the end of the log of %s:\n%s", d.addr, strings.Join(d.log[max(len(d.log)-25, 0):], "\n"))
@@ -100,6 +107,21 @@ func newDaemon(t *testing.T, args ...string) *daemon {
 	return d
 }
 
+// reserve binds an address without listening. A server can still listen there,
+// but while that is down, the kernel gives the port to no other socket.
+func reserve(t *testing.T, addr string) string {
+	t.Helper()
+	at := netip.MustParseAddrPort(addr)
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	must(t, err)
+	t.Cleanup(func() { _ = syscall.Close(fd) })
+	must(t, syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1))
+	must(t, syscall.Bind(fd, &syscall.SockaddrInet4{Addr: at.Addr().As4(), Port: int(at.Port())}))
+	bound, err := syscall.Getsockname(fd)
+	must(t, err)
+	return netip.AddrPortFrom(at.Addr(), uint16(bound.(*syscall.SockaddrInet4).Port)).String()
+}
+
 // start returns once the daemon listens, which is before it has recovered.
 func (d *daemon) start() {
 	d.t.Helper()
@@ -108,7 +130,7 @@ func (d *daemon) start() {
 	stderr, err := cmd.StderrPipe()
 	must(d.t, err)
 	must(d.t, cmd.Start())
-	listening, exited := make(chan string, 1), make(chan error, 1)
+	listening, exited := make(chan bool, 1), make(chan error, 1)
 	d.process, d.exited = cmd.Process, exited
 	d.ending.Store(false)
 	go func() {
@@ -117,9 +139,9 @@ func (d *daemon) start() {
 			d.mu.Lock()
 			d.log = append(d.log, lines.Text())
 			d.mu.Unlock()
-			var entry struct{ Msg, GRPC string }
+			var entry struct{ Msg string }
 			if json.Unmarshal(lines.Bytes(), &entry) == nil && entry.Msg == "listening" {
-				listening <- entry.GRPC
+				listening <- true
 			}
 		}
 		err := cmd.Wait()
@@ -128,11 +150,9 @@ func (d *daemon) start() {
 		}
 		exited <- err
 	}()
-	addr, ok := <-listening
-	if !ok {
+	if !<-listening {
 		d.t.FailNow()
 	}
-	d.addr = addr
 }
 
 // freeze returns once every thread has stopped.

@@ -189,9 +189,9 @@ func TestGraceCountsFromTheEndOfASlowRecovery(t *testing.T) {
 	onMachine(t, func(m *machine) {
 		m.boot()
 		m.schedule(heartbeat("gone"))
-		m.beforeAppend = func([]byte) { time.Sleep(time.Minute) }
+		m.beforeAppend(func([]byte) { time.Sleep(time.Minute) })
 		m.restartAfter(time.Hour)
-		m.beforeAppend = func([]byte) {}
+		m.beforeAppend(func([]byte) {})
 		m.firesAfter(30*time.Second, "gone")
 	})
 }
