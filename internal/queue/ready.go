@@ -37,6 +37,7 @@ type readyHeaps struct {
 	newest  [priorities]*run // to extend while entries arrive in order
 	cursors [priorities]int  // of the sweep
 	len     int              // entries in all runs
+	first   []waiting        // reused while consumers keep up, so that steady firing brings on no collection
 }
 
 // A run in a heap is never empty.
@@ -63,10 +64,18 @@ func (r *readyHeaps) push(priority int, entries []waiting) {
 	slices.SortFunc(entries, compareWaiting)
 	if last := r.newest[priority]; last != nil && len(last.entries)+len(entries) <= maxRun &&
 		compareWaiting(last.entries[len(last.entries)-1], entries[0]) <= 0 {
-		last.entries = append(last.entries, entries...)
+		old := last.entries
+		if last.entries = append(old, entries...); cap(last.entries) != cap(old) {
+			clear(old) // it may be first, which must pin no timer
+		}
 		return
 	}
-	r.newest[priority] = &run{slices.Clone(entries)}
+	if r.len == len(entries) {
+		r.first = append(r.first[:0], entries...)
+		r.newest[priority] = &run{r.first}
+	} else {
+		r.newest[priority] = &run{slices.Clone(entries)}
+	}
 	r.heaps[priority].Tie = earlierRank
 	r.heaps[priority].Push(quadheap.Entry[*run]{Ptr: r.newest[priority], When: entries[0].due})
 }
@@ -102,8 +111,9 @@ func (r *readyHeaps) pop() (w waiting, priority int) {
 		}
 	}
 	entries := r.headRun(best)
+	w, entries[0] = entries[0], waiting{}
 	r.shorten(best, 0, entries[1:])
-	return entries[0], best
+	return w, best
 }
 
 // offer puts a ready timer in line when tx unlocks, unless it already is.
@@ -148,6 +158,7 @@ func (q *queue) sweepRun(priority, i int) int {
 	kept := slices.DeleteFunc(entries, func(w waiting) bool { return q.stale(w, priority) })
 	if len(kept) < cap(kept)/4 {
 		kept = slices.Clone(kept)
+		clear(entries)
 	}
 	q.ready.shorten(priority, i, kept)
 	return len(entries)
