@@ -107,6 +107,7 @@ type pacer struct {
 
 	growth, garbage float64 // bytes a second, of timers and of all else
 	cycleCost       float64 // seconds of processor time
+	headroom        int64   // as last set
 	peak            int64   // of timers, since the last release
 	shrunk          time.Time
 }
@@ -144,6 +145,10 @@ func (p *pacer) step(now sample) setting {
 	headroom := min(max(affordable, least), max(now.live/2, maxSmallHeadroom))
 	// New slabs are not garbage: allow for those since the last collection, and those before the next sample.
 	headroom += max(now.timers-p.collected.timers, 0) + int64(p.growth*busyTick.Seconds())
+	// A goal lowered to what is already in use starts a collection with no room to run
+	// in, and then every goroutine that allocates is held up to help with the marking.
+	headroom = max(headroom, min(p.headroom, now.allocated-p.collected.allocated+least))
+	p.headroom = headroom
 	// Go collects no heap below 4 MiB times the percentage.
 	s.percent = int(100 * headroom / max(now.live, 4<<20))
 	return s
