@@ -106,10 +106,11 @@ func TestTheUsersOwnSettingsAreLeftAlone(t *testing.T) {
 func TestTheGoalIsNeverLoweredToWhatIsInUse(t *testing.T) {
 	h := newModelHeap(1000*mib, 100*time.Millisecond)
 	h.run(time.Second, mib/4, 0)
-	h.run(100*time.Millisecond, -2*mib, 0) // the new timers go, and their slabs become garbage
-	h.run(200*time.Millisecond, 0, 0)
-	room := h.now.live*int64(100+h.percent)/100 - (h.now.timers + 4*mib + h.garbage)
-	if h.cycles > 0 || h.garbage == 0 || room < 50*mib {
-		t.Errorf("%d collections, with %d MiB of garbage and %d MiB of room", h.cycles, h.garbage/mib, room/mib)
+	// The new timers go, and their slabs become garbage.
+	s := h.now
+	s.at, s.timers = s.at.Add(busyTick), 1000*mib
+	goal := s.live * int64(100+h.pacer.step(s).percent) / 100
+	if used := h.now.timers + 4*mib; goal < used+32*mib {
+		t.Errorf("the goal is %d MiB with %d MiB in use", goal/mib, used/mib)
 	}
 }

@@ -39,6 +39,13 @@ func optionsOf(o *pb.Options) options {
 
 func (o *options) repeats() bool { return o.everyMs != 0 || o.cron != "" }
 
+// The bits of the mask that firing asks about for every timer.
+const (
+	hasGraceMs = 1 << 2
+	hasHold    = 1 << 7
+	hasRank    = 1 << 9
+)
+
 // layout lists the fields in their stored order, which must not change.
 func (d *details) layout() ([11]*int64, [3]*string) {
 	return [...]*int64{

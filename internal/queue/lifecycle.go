@@ -102,26 +102,21 @@ func (tx *txn) deadlineOf(tb *table, t *timer) int64 {
 // dueAt is deadlineOf, or later while a retry or a grace holds the timer.
 func (tx *txn) dueAt(tb *table, t *timer) int64 {
 	due := tx.deadlineOf(tb, t)
-	if t.Value.details != 0 {
-		if hold := tb.detailsOf(t).hold; hold != 0 {
-			due = max(due, hold-tb.p.origin)
-		}
+	if tb.hasDetail(t, hasHold) {
+		due = max(due, tb.detailsOf(t).hold-tb.p.origin)
 	}
 	return due
 }
 
-func (k *key) hasGrace() bool { return k.t.Value.details != 0 && k.detailsOf(k.t).graceMs != 0 }
+func (k *key) hasGrace() bool { return k.hasDetail(k.t, hasGraceMs) }
 
 // maybeGrace holds a due timer whose owner could not renew it during an outage.
 func (tx *txn) maybeGrace(tb *table, t *timer) bool {
 	f := &t.Value
-	if f.details == 0 || f.has(flagGraced) || f.marks&markDelivered != 0 {
+	if !tb.hasDetail(t, hasGraceMs) || f.has(flagGraced) || f.marks&markDelivered != 0 {
 		return false
 	}
 	d := tb.detailsOf(t)
-	if d.graceMs == 0 {
-		return false
-	}
 	until := tx.now
 	for _, o := range [...]*outage{&tb.p.recovered, &tx.q.resumed, tx.n.stalled.Load()} {
 		if f.generation < o.generations {
@@ -151,7 +146,10 @@ func (n *Node) due(timers []*timer) {
 			}
 		}
 		if t.Value.state() == pending {
-			tx.place(tx.q.tableOf(t), t)
+			tb := tx.q.tableOf(t)
+			if tx.place(tb, t); len(timers) >= crowdedBatch && !tx.q.lingering {
+				tx.maybeLinger(tx.dueAt(tb, t))
+			}
 		}
 	}
 }

@@ -26,12 +26,13 @@ type queue struct {
 	pauses  int    // tables that are paused; any one pauses the queue
 	resumed outage // the end of the last pause
 
-	ready    readyHeaps
-	flights  flights
-	watchers int
-	lines    [2]list.List          // watchers waiting for a turn: responsive ones, then the rest
-	promised int                   // ready entries set aside for watchers whose turn it is
-	claims   map[string][]*Watcher // watchers of a single id
+	ready     readyHeaps
+	flights   flights
+	watchers  int
+	lines     [2]list.List          // watchers waiting for a turn: responsive ones, then the rest
+	promised  int                   // ready entries set aside for watchers whose turn it is
+	lingering bool                  // their turns wait until there is enough for each
+	claims    map[string][]*Watcher // watchers of a single id
 }
 
 func (q *queue) table(p *partition) *table {

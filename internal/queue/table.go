@@ -81,12 +81,15 @@ func (tb *table) detailsOf(t *timer) (d details) {
 	return d
 }
 
+// hasDetail spares a decoding when the detail is zero, as it nearly always is.
+func (tb *table) hasDetail(t *timer, bit uint16) bool {
+	return t.Value.details != 0 && binary.LittleEndian.Uint16(tb.encodedDetails(t))&bit != 0
+}
+
 // rankOf orders timers that are equally urgent.
 func (tb *table) rankOf(t *timer) uint64 {
-	if t.Value.details != 0 {
-		if rank := tb.detailsOf(t).rank; rank != 0 {
-			return uint64(rank)
-		}
+	if tb.hasDetail(t, hasRank) {
+		return uint64(tb.detailsOf(t).rank)
 	}
 	return t.Value.generation
 }

@@ -94,7 +94,7 @@ func (tx *txn) unlock() {
 	tx.used = tx.used[:0]
 	tx.pushOffered()
 	q.sweepReady()
-	q.dispatch()
+	q.dispatch(1)
 	if q.unused() {
 		tx.n.retire(q)
 	}

@@ -42,8 +42,12 @@ func touch(t *timer) byte {
 	return byte(t.Value.marks)
 }
 
-// touchData reads the start of a timer's id and payload.
+// touchData reads the start of a timer's id and payload, and of its details.
 func (tb *table) touchData(t *timer) byte {
 	cell := tb.bytes.Get(t.Value.data)
-	return cell[0] + cell[min(len(cell)-1, 63)]
+	warmth := cell[0] + cell[min(len(cell)-1, 63)]
+	if t.Value.details != 0 {
+		warmth += tb.bytes.Get(t.Value.details)[0]
+	}
+	return warmth
 }

@@ -222,12 +222,15 @@ func (q *queue) unpromised() int {
 	return min(q.ready.len, q.counts[ready]) - q.promised
 }
 
-// dispatch splits the ready timers evenly among the watchers in line.
-func (q *queue) dispatch() {
+// dispatch splits the ready timers evenly among the watchers in line, but no finer than least.
+func (q *queue) dispatch(least int) {
+	if q.gathering() {
+		return
+	}
 	for i := range q.lines {
 		for line := &q.lines[i]; line.Len() > 0 && q.unpromised() > 0; {
 			w := line.Front().Value.(*Watcher)
-			w.share = min((q.unpromised()+line.Len()-1)/line.Len(), w.limit-w.held, maxTake)
+			w.share = min(max((q.unpromised()+line.Len()-1)/line.Len(), least), q.unpromised(), w.limit-w.held, maxTake)
 			q.promised += w.share
 			w.leaveLine()
 			w.call()
