@@ -60,13 +60,8 @@ func (s feedServer) Feed(stream peerpb.PeerService_FeedServer) error {
 
 // serveFeed offers w's firings and sends as many as are granted, until ctx ends or sending fails.
 func (s *Server) serveFeed(ctx context.Context, w *queue.Watcher, grants <-chan uint32, send func(*peerpb.FeedResponse) error) error {
-	lapsed := make(chan struct{}, 1)
-	lapse := s.set.AfterFunc(offerWait, func() {
-		select {
-		case lapsed <- struct{}{}:
-		default:
-		}
-	})
+	// Not on this goroutine, which a client that has stopped reading holds up in mid-offer.
+	lapse := s.set.AfterFunc(offerWait, w.Pass)
 	lapse.Stop()
 	defer lapse.Stop()
 	_, ended := w.Ended()
@@ -82,10 +77,6 @@ func (s *Server) serveFeed(ctx context.Context, w *queue.Watcher, grants <-chan 
 			turn = nil
 			lapse.Reset(offerWait)
 			err = tell(&peerpb.FeedResponse{Offer: true})
-		case <-lapsed:
-			if turn == nil {
-				w.Take(ctx, 0).Release()
-			}
 		case grant := <-grants:
 			lapse.Stop()
 			d := w.Take(ctx, int(grant))

@@ -1,6 +1,8 @@
 package service
 
 import (
+	"sync"
+
 	"github.com/dustin/go-humanize"
 	"go.uber.org/atomic"
 
@@ -46,6 +48,8 @@ type quota struct {
 	share      int64
 	all        tally
 	anonymous  atomic.Int64 // health checks without a token
+
+	settingAside sync.Mutex // so that the latest total is the last one stored
 }
 
 func newQuota(node *queue.Node, l Limits) *quota {
@@ -55,6 +59,8 @@ func newQuota(node *queue.Node, l Limits) *quota {
 func (q *quota) add(streams, bytes int64) {
 	q.all.streams.Add(streams)
 	if now := q.all.bytes.Add(bytes); max(now, now-bytes) > q.share {
+		q.settingAside.Lock()
+		defer q.settingAside.Unlock()
 		q.node.SetAside(max(q.all.bytes.Load()-q.share, 0))
 	}
 }

@@ -111,13 +111,13 @@ func (w *watchStream) awaitReader() error {
 // awaitRoom waits for the client to catch up, and for the server to have memory for a portion.
 func (w *watchStream) awaitRoom() error {
 	w.mu.Lock()
-	defer w.mu.Unlock()
-	if err := w.awaitReader(); err != nil {
+	err := w.awaitReader()
+	w.mu.Unlock() // another feed may hold the very memory that this one needs, until it has sent
+	if err != nil {
 		return err
 	}
 	_, cost := w.portion()
-	err := w.reserve(cost)
-	if err == nil {
+	if err = w.reserve(cost); err == nil {
 		w.call.hold.Add(-cost)
 	}
 	return err
@@ -139,16 +139,15 @@ func (w *watchStream) relay(watcher *queue.Watcher) error {
 		}
 		firings, cost := w.portion()
 		if w.onProbation() && !w.call.s.budget.ReadersKeepUp() || !hold.TryReserve(cost) {
-			watcher.Take(w.ctx, 0).Release() // others may have them meanwhile
+			watcher.Pass() // others may have them meanwhile
 			if err := w.reserve(cost); err != nil {
 				return err
 			}
 		}
-		owed := 0
+		var expected int64
 		if w.onProbation() { // unread from now, or a crowd would pass while Take waits for the journal
-			owed = 1
-			hold.Owe(owed, cost)
-			hold.Add(-cost)
+			expected = cost
+			hold.Expect(expected)
 		}
 		d := watcher.Take(w.ctx, firings)
 		var err error
@@ -156,7 +155,10 @@ func (w *watchStream) relay(watcher *queue.Watcher) error {
 			err = w.send(d.Firings)
 		}
 		d.Release()
-		if hold.Owe(-owed, -cost); err != nil {
+		if expected > 0 {
+			hold.Expect(-expected)
+		}
+		if hold.Add(-cost); err != nil {
 			return err
 		}
 	}

@@ -171,6 +171,18 @@ func (h *Hold) Owe(messages int, bytes int64) {
 	}
 }
 
+// Expect counts bytes that h holds as unread before they are sent. The client
+// has had no chance to read them, so they are no reason to evict it.
+func (h *Hold) Expect(bytes int64) {
+	a := h.Account
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !a.closed {
+		a.unread += bytes
+		a.budget.unread.Add(bytes)
+	}
+}
+
 // TryReserve charges bytes if that takes no waiting.
 func (h *Hold) TryReserve(bytes int64) bool { return h.reserve(bytes, false) }
 

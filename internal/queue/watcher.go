@@ -93,6 +93,17 @@ func (w *Watcher) Turn() <-chan struct{} {
 	return w.turn
 }
 
+// Pass lets other watchers have the firings that are being kept for w, which may
+// still Take whatever they leave. Any goroutine may call it, at any time.
+func (w *Watcher) Pass() {
+	tx := w.n.begin()
+	defer tx.end()
+	if tx.lockQueue(w.q) {
+		w.q.promised -= w.share
+		w.share = 0
+	}
+}
+
 // Ended returns how many of w's deliveries have ended, in any way, and a channel
 // that receives when that number rises.
 func (w *Watcher) Ended() (uint64, <-chan struct{}) { return w.ended.Load(), w.endedWakes }
