@@ -65,7 +65,7 @@ func (r *readyHeaps) push(priority int, entries []waiting) {
 	if last := r.newest[priority]; last != nil && len(last.entries)+len(entries) <= maxRun &&
 		compareWaiting(last.entries[len(last.entries)-1], entries[0]) <= 0 {
 		old := last.entries
-		if last.entries = append(old, entries...); cap(last.entries) != cap(old) {
+		if last.entries = append(last.entries, entries...); cap(last.entries) != cap(old) {
 			clear(old) // it may be first, which must pin no timer
 		}
 		return
