@@ -39,7 +39,7 @@ func (s feedServer) Feed(stream peerpb.PeerService_FeedServer) error {
 			return err
 		}
 	}
-	ctx, cancel := s.untilDraining(stream.Context())
+	ctx, cancel := callOf(stream.Context()).whileWelcome()
 	defer cancel()
 	grants := make(chan uint32)
 	go func() {
@@ -79,12 +79,14 @@ func (s *Server) serveFeed(ctx context.Context, w *queue.Watcher, grants <-chan 
 			err = tell(&peerpb.FeedResponse{Offer: true})
 		case grant := <-grants:
 			lapse.Stop()
-			d := w.Take(ctx, int(grant))
-			if grant > 0 {
-				err = tell(&peerpb.FeedResponse{Spent: true, Firings: d.Firings})
-				turn = w.Turn()
+			if grant == 0 {
+				w.Pass()
+				continue
 			}
+			d := w.Take(ctx, int(grant))
+			err = tell(&peerpb.FeedResponse{Spent: true, Firings: d.Firings})
 			d.Release()
+			turn = w.Turn()
 		case <-ended:
 			err = tell(&peerpb.FeedResponse{})
 		case <-ctx.Done():

@@ -48,16 +48,6 @@ func (h *handlers) Watch(req *pb.WatchRequest, stream pb.TimerService_WatchServe
 	return context.Cause(ctx)
 }
 
-// untilDraining returns a context that also ends when streams must.
-func (s *Server) untilDraining(parent context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(parent)
-	stop := context.AfterFunc(s.drain, cancel)
-	return ctx, func() {
-		stop()
-		cancel()
-	}
-}
-
 // A watchStream lets several goroutines send, and says how much to send.
 type watchStream struct {
 	call       *call
