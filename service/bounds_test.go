@@ -131,9 +131,8 @@ func TestStalledWatchersCostLittleAndTheirFiringsGoToOthers(t *testing.T) {
 	}
 	s.fill(s.ctx, api, "q", timers, 1000)
 	s.await("the watchers to take what they can", func() bool { return s.inFlight(api) >= watchers*60 })
-	if used := s.budget.Used(); used > s.cfg.Limits.messageBudget()/4 {
-		t.Errorf("they hold %d bytes", used)
-	}
+	// The last Stats gives its own 4 MiB back only after it has answered. Stalled watchers give back nothing.
+	s.await("them to hold at most a quarter of the budget", func() bool { return s.budget.Used() <= s.cfg.Limits.messageBudget()/4 })
 	watch, err := attach(s.ctx, api, &pb.WatchRequest{Queue: "q", MaxInFlight: pb.MaxInFlight, AckTimeoutMs: 3_600_000})
 	s.ok(err)
 	for got := 0; got < timers; {
