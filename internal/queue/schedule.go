@@ -200,8 +200,11 @@ func (tx *txn) restore(k *key, req *pb.Timer, resp *pb.ScheduleResponse) *Error 
 		if req.WallClock {
 			s.flags |= flagWall
 		} else {
-			// Listing rounded the deadline down. The end of that millisecond is never early.
-			s.deadline += k.p.origin - tx.offset + millisecond - 1
+			s.deadline += k.p.origin - tx.offset
+			// Listing rounded the deadline down. Unless it had passed, only the end of that millisecond is never early.
+			if req.State != ready && req.State != inFlight {
+				s.deadline += millisecond - 1
+			}
 		}
 		if req.State == dead {
 			s.flags |= flagDead
