@@ -67,7 +67,7 @@ func TestImportsNothingOfTheDaemon(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, heavy := range []string{"google.golang.org/grpc", "pebble", "pgx", "timerd/internal/queue", "timerd/api"} {
+	for _, heavy := range []string{"google.golang.org/grpc", "pebble", "pgx", "timerd/internal/core/queue", "timerd/api"} {
 		if strings.Contains(string(out), heavy) {
 			t.Errorf("package metrics depends on %s", heavy)
 		}

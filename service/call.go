@@ -15,7 +15,7 @@ import (
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/access"
 	"github.com/timerd/timerd/internal/memory"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/refusal"
 )
 
 // Health checks without a token have these few places, apart from those of clients.
@@ -24,7 +24,7 @@ const (
 	maxAnonymousPerConnection = 8
 )
 
-var errAnonymous = queue.Errorf(pb.ReasonTooManyStreams, "too many health checks are open; without a token the limit is %d, and %d on a connection",
+var errAnonymous = refusal.Errorf(pb.ReasonTooManyStreams, "too many health checks are open; without a token the limit is %d, and %d on a connection",
 	maxAnonymous, maxAnonymousPerConnection)
 
 // A call is a stream or a single call: who made it, and the memory that it holds.
@@ -63,7 +63,7 @@ func (s *Server) identify(ctx context.Context, info *tap.Info) (context.Context,
 	c := &call{s: s, conn: from.AuthInfo.(*connection), isPeer: s.fromPeer(ctx), grant: access.Everything}
 	c.hold.Account = c.conn.account
 	isHealth := strings.HasPrefix(info.FullMethodName, "/"+healthpb.Health_ServiceDesc.ServiceName+"/")
-	var refused *queue.Error
+	var refused *refusal.Error
 	if c.isPeer {
 		c.conn.isPeer.Store(true)
 	} else {
@@ -90,11 +90,11 @@ func (s *Server) identify(ctx context.Context, info *tap.Info) (context.Context,
 	return context.WithValue(ctx, callKey{}, c), nil
 }
 
-func accessRefusal(err error) *queue.Error {
+func accessRefusal(err error) *refusal.Error {
 	if errors.Is(err, access.ErrRightsChanged) {
-		return queue.Errorf(pb.ReasonNotServing, "%v", err)
+		return refusal.Errorf(pb.ReasonNotServing, "%v", err)
 	}
-	return queue.Errorf(pb.ReasonUnauthenticated, "%v", err)
+	return refusal.Errorf(pb.ReasonUnauthenticated, "%v", err)
 }
 
 // A registrar puts every method of a service, single calls too, behind call.run.
@@ -178,7 +178,7 @@ func (c *call) run(impl any) error {
 }
 
 // enter adds to the tallies, and says whether that was too much. The caller must leave either way.
-func (c *call) enter(streams, bytes int64) *queue.Error {
+func (c *call) enter(streams, bytes int64) *refusal.Error {
 	q := c.s.quota
 	if c.grant == nil {
 		q.add(0, bytes)
@@ -222,7 +222,7 @@ func (c *call) whileWelcome() (context.Context, context.CancelFunc) {
 	if c.grant != nil {
 		life = c.grant.Life()
 	}
-	stopDrain := context.AfterFunc(c.s.drain, func() { cancel(statusOf(queue.ErrNotServing)) })
+	stopDrain := context.AfterFunc(c.s.drain, func() { cancel(statusOf(refusal.NotServing)) })
 	stopLife := context.AfterFunc(life, func() { cancel(statusOf(accessRefusal(context.Cause(life)))) })
 	return ctx, func() {
 		stopDrain()

@@ -15,8 +15,8 @@ import (
 	peerpb "github.com/timerd/timerd/api/timerd/peer/v1"
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/cluster"
-	"github.com/timerd/timerd/internal/journal"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/core/queue"
+	"github.com/timerd/timerd/internal/store/journal"
 )
 
 // A clusterStore is this node's share of the partitions in PostgreSQL.

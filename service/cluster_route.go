@@ -10,19 +10,20 @@ import (
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/cluster"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/core/queue"
+	"github.com/timerd/timerd/internal/refusal"
 )
 
 // statsTimeout keeps Stats useful while a node is frozen.
 const statsTimeout = 2 * time.Second
 
-var errNoDatabase = queue.Errorf(pb.ReasonNotServing, "this node has lost PostgreSQL or its lease there (its log says why); nothing was changed, so try again")
+var errNoDatabase = refusal.Errorf(pb.ReasonNotServing, "this node has lost PostgreSQL or its lease there (its log says why); nothing was changed, so try again")
 
 // routed is the timers of the whole cluster: it sends each call to the owners.
 type routed struct{ *clusterStore }
 
 // ownerOf may be out of date. The owner's own check is the one that counts.
-func (r *routed) ownerOf(o cluster.Owner, partitions []int) (owner, *queue.Error) {
+func (r *routed) ownerOf(o cluster.Owner, partitions []int) (owner, *refusal.Error) {
 	if o.Self {
 		return r.own(partitions), nil
 	}
@@ -35,7 +36,7 @@ func (r *routed) ownerOf(o cluster.Owner, partitions []int) (owner, *queue.Error
 		return nil, errNoDatabase
 	}
 	r.member.Refresh()
-	return nil, queue.ErrNotServing
+	return nil, refusal.NotServing
 }
 
 func (r *routed) apply(ctx context.Context, req *pb.BatchRequest) reply {
@@ -74,12 +75,12 @@ func (r *routed) targetOf(o cluster.Owner) target {
 	}
 	found, err := r.ownerOf(o, nil)
 	if err != nil {
-		return refusal{err}
+		return refuser{err}
 	}
 	return found.(peerShare).peer
 }
 
-func (r *routed) get(ctx context.Context, req *pb.GetRequest) (*pb.GetResponse, *queue.Error) {
+func (r *routed) get(ctx context.Context, req *pb.GetRequest) (*pb.GetResponse, *refusal.Error) {
 	owners := r.member.Owners().Partitions
 	o, err := r.ownerOf(owners[queue.PartitionOf(req.Queue, req.Id, len(owners))], nil)
 	if err != nil {
@@ -89,7 +90,7 @@ func (r *routed) get(ctx context.Context, req *pb.GetRequest) (*pb.GetResponse, 
 }
 
 // list goes on to the next owner while a page is empty, so that a small queue takes few calls.
-func (r *routed) list(ctx context.Context, req *pb.ListRequest) (*pb.ListResponse, *queue.Error) {
+func (r *routed) list(ctx context.Context, req *pb.ListRequest) (*pb.ListResponse, *refusal.Error) {
 	page := &pb.ListRequest{Queue: req.Queue, Filter: req.Filter, PageSize: req.PageSize, PageToken: req.PageToken}
 	partition, err := r.s.node.PageStart(page.PageToken)
 	for err == nil {
@@ -110,11 +111,11 @@ func (r *routed) list(ctx context.Context, req *pb.ListRequest) (*pb.ListRespons
 	return nil, err
 }
 
-func (r *routed) purge(ctx context.Context, req *pb.PurgeRequest) (*pb.PurgeResponse, *queue.Error) {
+func (r *routed) purge(ctx context.Context, req *pb.PurgeRequest) (*pb.PurgeResponse, *refusal.Error) {
 	if err := r.s.node.CheckPurge(req); err != nil {
 		return nil, err
 	}
-	parts, err := cover(ctx, r, func(o owner) (*pb.PurgeResponse, *queue.Error) { return o.purge(ctx, req) })
+	parts, err := cover(ctx, r, func(o owner) (*pb.PurgeResponse, *refusal.Error) { return o.purge(ctx, req) })
 	total := new(pb.PurgeResponse)
 	for _, part := range parts {
 		total.Removed += part.Removed
@@ -122,13 +123,13 @@ func (r *routed) purge(ctx context.Context, req *pb.PurgeRequest) (*pb.PurgeResp
 	return total, err
 }
 
-func (r *routed) pause(ctx context.Context, req *pb.PauseRequest) (*pb.PauseResponse, *queue.Error) {
-	_, err := cover(ctx, r, func(o owner) (*pb.PauseResponse, *queue.Error) { return o.pause(ctx, req) })
+func (r *routed) pause(ctx context.Context, req *pb.PauseRequest) (*pb.PauseResponse, *refusal.Error) {
+	_, err := cover(ctx, r, func(o owner) (*pb.PauseResponse, *refusal.Error) { return o.pause(ctx, req) })
 	return &pb.PauseResponse{}, err
 }
 
 // cover makes a change once in every partition, following those that are on the move.
-func cover[Resp any](ctx context.Context, r *routed, change func(owner) (Resp, *queue.Error)) ([]Resp, *queue.Error) {
+func cover[Resp any](ctx context.Context, r *routed, change func(owner) (Resp, *refusal.Error)) ([]Resp, *refusal.Error) {
 	var answers []Resp
 	left := r.s.local.partitions
 	for waited := time.Duration(0); ; waited += movePoll {
@@ -139,7 +140,7 @@ func cover[Resp any](ctx context.Context, r *routed, change func(owner) (Resp, *
 		left = nil
 		var mu sync.Mutex
 		var asking sync.WaitGroup
-		var failed, moving *queue.Error
+		var failed, moving *refusal.Error
 		for at, partitions := range shares {
 			asking.Go(func() {
 				var answer Resp
@@ -166,7 +167,7 @@ func cover[Resp any](ctx context.Context, r *routed, change func(owner) (Resp, *
 		case len(answers) == 0:
 			return nil, moving
 		case waited >= moveWait || !sleep(ctx, movePoll):
-			return nil, queue.Errorf(pb.ReasonOutcomeUnknown, "the call was applied to some partitions, but %d have no owner; send it again", len(left))
+			return nil, refusal.Errorf(pb.ReasonOutcomeUnknown, "the call was applied to some partitions, but %d have no owner; send it again", len(left))
 		}
 	}
 }
@@ -182,7 +183,7 @@ func sleep(ctx context.Context, d time.Duration) bool {
 }
 
 // stats adds up the nodes that answer, and says which partitions that leaves out.
-func (r *routed) stats(ctx context.Context) (*pb.StatsResponse, *queue.Error) {
+func (r *routed) stats(ctx context.Context) (*pb.StatsResponse, *refusal.Error) {
 	ctx, cancel := context.WithTimeout(ctx, statsTimeout)
 	defer cancel()
 	addresses := slices.Compact(slices.Sorted(slices.Values(append([]string{r.address}, r.member.Owners().Nodes...))))

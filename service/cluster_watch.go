@@ -8,7 +8,7 @@ import (
 
 	peerpb "github.com/timerd/timerd/api/timerd/peer/v1"
 	pb "github.com/timerd/timerd/api/timerd/v1"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/core/queue"
 )
 
 const (

@@ -17,7 +17,7 @@ import (
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/memory"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/refusal"
 )
 
 // lobby is how many connections, beyond the limit, may have yet to make an authenticated call.
@@ -76,7 +76,7 @@ func (r *roster) enter(raw net.Conn) *connection {
 }
 
 // seat counts c against the limit, of which one host may have four fifths. Other nodes always get in.
-func (r *roster) seat(c *connection) *queue.Error {
+func (r *roster) seat(c *connection) *refusal.Error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if c.stranger == nil {
@@ -86,7 +86,7 @@ func (r *roster) seat(c *connection) *queue.Error {
 	switch {
 	case c.isPeer.Load():
 	case open+mine/4 >= limit:
-		return queue.Errorf(pb.ReasonTooManyStreams, "%d connections are open, %d of them from %s; the limit is %d (--max-connections), and part of it is kept for other hosts",
+		return refusal.Errorf(pb.ReasonTooManyStreams, "%d connections are open, %d of them from %s; the limit is %d (--max-connections), and part of it is kept for other hosts",
 			open, mine, c.host(), limit)
 	case !r.s.quota.hasFree(int64(mine/4-r.strangers.Len()+1) * r.cost):
 		return r.s.quota.errMemory("connection")

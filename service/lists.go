@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/core/queue"
 )
 
 // A list is one of a batch's eight, for the code that treats them alike.

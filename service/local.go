@@ -5,7 +5,8 @@ import (
 	"context"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/core/queue"
+	"github.com/timerd/timerd/internal/refusal"
 	"github.com/timerd/timerd/shard"
 )
 
@@ -20,11 +21,11 @@ type timers interface {
 // An owner answers for some partitions.
 type owner interface {
 	target
-	get(context.Context, *pb.GetRequest) (*pb.GetResponse, *queue.Error)
-	list(context.Context, *pb.ListRequest) (*pb.ListResponse, *queue.Error)
-	purge(context.Context, *pb.PurgeRequest) (*pb.PurgeResponse, *queue.Error)
-	pause(context.Context, *pb.PauseRequest) (*pb.PauseResponse, *queue.Error)
-	stats(context.Context) (*pb.StatsResponse, *queue.Error)
+	get(context.Context, *pb.GetRequest) (*pb.GetResponse, *refusal.Error)
+	list(context.Context, *pb.ListRequest) (*pb.ListResponse, *refusal.Error)
+	purge(context.Context, *pb.PurgeRequest) (*pb.PurgeResponse, *refusal.Error)
+	pause(context.Context, *pb.PauseRequest) (*pb.PauseResponse, *refusal.Error)
+	stats(context.Context) (*pb.StatsResponse, *refusal.Error)
 }
 
 // local is the timers of this node.
@@ -58,30 +59,30 @@ func (l *local) apply(ctx context.Context, req *pb.BatchRequest) reply {
 	return r
 }
 
-func (l *local) get(ctx context.Context, req *pb.GetRequest) (*pb.GetResponse, *queue.Error) {
+func (l *local) get(ctx context.Context, req *pb.GetRequest) (*pb.GetResponse, *refusal.Error) {
 	t, commit, err := l.node.Get(req)
 	return &pb.GetResponse{Timer: t}, cmp.Or(commit.Wait(ctx), err)
 }
 
-func (l *local) list(ctx context.Context, req *pb.ListRequest) (*pb.ListResponse, *queue.Error) {
+func (l *local) list(ctx context.Context, req *pb.ListRequest) (*pb.ListResponse, *refusal.Error) {
 	resp, commit, err := l.node.List(req)
 	return resp, cmp.Or(commit.Wait(ctx), err)
 }
 
-func (l *local) purge(ctx context.Context, req *pb.PurgeRequest) (*pb.PurgeResponse, *queue.Error) {
+func (l *local) purge(ctx context.Context, req *pb.PurgeRequest) (*pb.PurgeResponse, *refusal.Error) {
 	removed, err := l.node.Purge(ctx, req, l.partitions)
 	return &pb.PurgeResponse{Removed: removed}, err
 }
 
-func (l *local) pause(ctx context.Context, req *pb.PauseRequest) (*pb.PauseResponse, *queue.Error) {
+func (l *local) pause(ctx context.Context, req *pb.PauseRequest) (*pb.PauseResponse, *refusal.Error) {
 	commit, err := l.node.Pause(req, l.partitions)
 	return &pb.PauseResponse{}, cmp.Or(commit.Wait(ctx), err)
 }
 
-func (l *local) stats(ctx context.Context) (*pb.StatsResponse, *queue.Error) {
+func (l *local) stats(ctx context.Context) (*pb.StatsResponse, *refusal.Error) {
 	for _, p := range l.partitions {
 		if !l.node.Serves(p) {
-			return nil, queue.ErrNotServing
+			return nil, refusal.NotServing
 		}
 	}
 	queues, commit := l.node.Queues()

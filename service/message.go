@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/refusal"
 )
 
 const (
@@ -117,7 +117,7 @@ func (c *call) readHeader(r messageReader) (length int64, err error) {
 		limit = maxAnonymousRequest
 	}
 	if length > limit {
-		return 0, statusOf(queue.Errorf(pb.ReasonRequestTooLarge, "the request is %d bytes; the limit is %d", length, limit))
+		return 0, statusOf(refusal.Errorf(pb.ReasonRequestTooLarge, "the request is %d bytes; the limit is %d", length, limit))
 	}
 	return length, nil
 }

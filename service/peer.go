@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/refusal"
 )
 
 // peerTimeout is how long a node that keeps its lease may leave a call unanswered.
@@ -93,28 +93,28 @@ func (ps *peers) keepOnly(addresses []string, while time.Duration) {
 }
 
 // read forwards a call that changes nothing, and so can always be sent again.
-func read[Req, Resp any](ctx context.Context, req Req, call func(context.Context, Req, ...grpc.CallOption) (*Resp, error)) (*Resp, *queue.Error) {
+func read[Req, Resp any](ctx context.Context, req Req, call func(context.Context, Req, ...grpc.CallOption) (*Resp, error)) (*Resp, *refusal.Error) {
 	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
 	resp, err := call(ctx, req)
 	refused := refusalOf(err, errUnreachable)
 	if refused != nil && refused.Reason == pb.ReasonOutcomeUnknown {
-		refused = queue.ErrNotServing
+		refused = refusal.NotServing
 	}
 	return resp, refused
 }
 
-var errUnreachable = queue.Errorf(pb.ReasonNotServing, "the node that owns the timers did not answer; nothing was changed, so try again")
+var errUnreachable = refusal.Errorf(pb.ReasonNotServing, "the node that owns the timers did not answer; nothing was changed, so try again")
 
-func (p *peer) get(ctx context.Context, req *pb.GetRequest) (*pb.GetResponse, *queue.Error) {
+func (p *peer) get(ctx context.Context, req *pb.GetRequest) (*pb.GetResponse, *refusal.Error) {
 	return read(ctx, req, p.client.Get)
 }
 
-func (p *peer) list(ctx context.Context, req *pb.ListRequest) (*pb.ListResponse, *queue.Error) {
+func (p *peer) list(ctx context.Context, req *pb.ListRequest) (*pb.ListResponse, *refusal.Error) {
 	return read(ctx, req, p.client.List)
 }
 
-func (p *peer) stats(ctx context.Context) (*pb.StatsResponse, *queue.Error) {
+func (p *peer) stats(ctx context.Context) (*pb.StatsResponse, *refusal.Error) {
 	return read(ctx, &pb.StatsRequest{}, p.client.Stats)
 }
 
@@ -125,7 +125,7 @@ type peerShare struct {
 }
 
 // write forwards a change. A node that cannot be reached at all has applied nothing.
-func write[Req, Resp any](ctx context.Context, p peerShare, req Req, call func(context.Context, Req, ...grpc.CallOption) (*Resp, error)) (*Resp, *queue.Error) {
+func write[Req, Resp any](ctx context.Context, p peerShare, req Req, call func(context.Context, Req, ...grpc.CallOption) (*Resp, error)) (*Resp, *refusal.Error) {
 	p.mu.Lock()
 	reachable := p.maybeOpenLink()
 	p.mu.Unlock()
@@ -136,12 +136,12 @@ func write[Req, Resp any](ctx context.Context, p peerShare, req Req, call func(c
 	return resp, refusalOf(err, errNoAnswer)
 }
 
-var errNoAnswer = queue.Errorf(pb.ReasonOutcomeUnknown, "the node that owns the timers did not answer, and may or may not have applied the call")
+var errNoAnswer = refusal.Errorf(pb.ReasonOutcomeUnknown, "the node that owns the timers did not answer, and may or may not have applied the call")
 
-func (p peerShare) purge(ctx context.Context, req *pb.PurgeRequest) (*pb.PurgeResponse, *queue.Error) {
+func (p peerShare) purge(ctx context.Context, req *pb.PurgeRequest) (*pb.PurgeResponse, *refusal.Error) {
 	return write(ctx, p, req, p.client.Purge)
 }
 
-func (p peerShare) pause(ctx context.Context, req *pb.PauseRequest) (*pb.PauseResponse, *queue.Error) {
+func (p peerShare) pause(ctx context.Context, req *pb.PauseRequest) (*pb.PauseResponse, *refusal.Error) {
 	return write(ctx, p, req, p.client.Pause)
 }

@@ -6,7 +6,8 @@ import (
 
 	peerpb "github.com/timerd/timerd/api/timerd/peer/v1"
 	pb "github.com/timerd/timerd/api/timerd/v1"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/core/queue"
+	"github.com/timerd/timerd/internal/refusal"
 )
 
 // offerWait is how long firings are kept for a watcher whose node does not answer an offer.
@@ -20,14 +21,14 @@ type feedServer struct {
 
 func (s feedServer) Feed(stream peerpb.PeerService_FeedServer) error {
 	if !s.fromPeer(stream.Context()) {
-		return statusOf(queue.Errorf(pb.ReasonPermissionDenied, "PeerService is for the nodes of the cluster; clients call TimerService.Watch"))
+		return statusOf(refusal.Errorf(pb.ReasonPermissionDenied, "PeerService is for the nodes of the cluster; clients call TimerService.Watch"))
 	}
 	first, err := stream.Recv()
 	if err != nil {
 		return err
 	}
 	if first.Watch == nil {
-		return statusOf(queue.Errorf(pb.ReasonInvalidArgument, "the first request must set watch"))
+		return statusOf(refusal.Errorf(pb.ReasonInvalidArgument, "the first request must set watch"))
 	}
 	w, refused := s.node.Watch(first.Watch)
 	if refused != nil {
@@ -55,7 +56,7 @@ func (s feedServer) Feed(stream peerpb.PeerService_FeedServer) error {
 	if err := s.serveFeed(ctx, w, grants, stream.Send); err != nil {
 		return err
 	}
-	return statusOf(queue.ErrNotServing)
+	return statusOf(refusal.NotServing)
 }
 
 // serveFeed offers w's firings and sends as many as are granted, until ctx ends or sending fails.

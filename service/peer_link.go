@@ -6,7 +6,8 @@ import (
 	"sync"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/core/queue"
+	"github.com/timerd/timerd/internal/refusal"
 )
 
 // A link is the Batch stream on which every client's items go to one peer.
@@ -23,7 +24,7 @@ type link struct {
 type forward struct {
 	answered chan struct{}
 	response encoded
-	err      *queue.Error
+	err      *refusal.Error
 	inTime   func() bool // stops the timeout
 }
 
@@ -135,7 +136,7 @@ func (l *link) receive() {
 	}
 }
 
-func (f *forward) finish(response encoded, err *queue.Error) {
+func (f *forward) finish(response encoded, err *refusal.Error) {
 	f.inTime()
 	f.response, f.err = response, err
 	close(f.answered)

@@ -7,7 +7,8 @@ import (
 	"go.uber.org/atomic"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/core/queue"
+	"github.com/timerd/timerd/internal/refusal"
 )
 
 // What things take in memory, stacks included, as measured and rounded up.
@@ -77,7 +78,7 @@ func (q *quota) hasFree(bytes int64) bool {
 
 // check refuses what has just been added, unless the connection leaves others as
 // much as it has itself, and the token a quarter as much. token may be nil.
-func (q *quota) check(connection, token *tally) *queue.Error {
+func (q *quota) check(connection, token *tally) *refusal.Error {
 	mine, spared, sparedBytes := connection.streams.Load(), connection.streams.Load()-1, connection.bytes.Load()
 	whose := "connection"
 	if token != nil {
@@ -87,7 +88,7 @@ func (q *quota) check(connection, token *tally) *queue.Error {
 		sparedBytes = max(sparedBytes, token.bytes.Load()/4)
 	}
 	if open := q.all.streams.Load(); open+spared > q.maxStreams {
-		return queue.Errorf(pb.ReasonTooManyStreams, "%d streams and calls are open, %d of them this %s's; the limit is %d (--max-streams), and part of it is kept for other clients",
+		return refusal.Errorf(pb.ReasonTooManyStreams, "%d streams and calls are open, %d of them this %s's; the limit is %d (--max-streams), and part of it is kept for other clients",
 			open-1, mine-1, whose, q.maxStreams)
 	}
 	if !q.hasFree(sparedBytes) {
@@ -96,8 +97,8 @@ func (q *quota) check(connection, token *tally) *queue.Error {
 	return nil
 }
 
-func (q *quota) errMemory(what string) *queue.Error {
+func (q *quota) errMemory(what string) *refusal.Error {
 	timers := q.node.Usage()
-	return queue.Errorf(pb.ReasonTooManyStreams, "there is no memory for another %s: connections and streams take %s, and timers %s of their %s (--max-memory)",
+	return refusal.Errorf(pb.ReasonTooManyStreams, "there is no memory for another %s: connections and streams take %s, and timers %s of their %s (--max-memory)",
 		what, humanize.IBytes(uint64(q.all.bytes.Load())), humanize.IBytes(uint64(timers.Memory)), humanize.IBytes(uint64(timers.MemoryLimit)))
 }

@@ -5,7 +5,8 @@ import (
 	"strings"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/core/queue"
+	"github.com/timerd/timerd/internal/refusal"
 )
 
 // A reply is the answer to a batch, which may not be sent until it has settled.
@@ -20,7 +21,7 @@ type reply struct {
 func newReply() reply { return reply{BatchResponse: responses.Get().(*pb.BatchResponse)} }
 
 // refuse fails every item of req.
-func refuse(req *pb.BatchRequest, err *queue.Error) reply {
+func refuse(req *pb.BatchRequest, err *refusal.Error) reply {
 	r := newReply()
 	queue.Blank(r.BatchResponse, req)
 	failAll(r.BatchResponse, err)
@@ -48,7 +49,7 @@ func (r reply) release() {
 }
 
 // failAll withdraws every answer. An item that never reached a timer keeps its own error.
-func failAll(resp *pb.BatchResponse, err *queue.Error) {
+func failAll(resp *pb.BatchResponse, err *refusal.Error) {
 	type item struct {
 		list  string
 		index uint32

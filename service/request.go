@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/refusal"
 )
 
 // The field numbers that counting needs.
@@ -143,9 +143,9 @@ func sizeOf(req *pb.BatchRequest) int {
 	return size
 }
 
-func (s *Server) checkSize(size int) *queue.Error {
+func (s *Server) checkSize(size int) *refusal.Error {
 	if size > s.cfg.Limits.Batch {
-		return queue.Errorf(pb.ReasonRequestTooLarge, "the request has %d operations or receipts; the limit is %d (--max-batch)", size, s.cfg.Limits.Batch)
+		return refusal.Errorf(pb.ReasonRequestTooLarge, "the request has %d operations or receipts; the limit is %d (--max-batch)", size, s.cfg.Limits.Batch)
 	}
 	return nil
 }

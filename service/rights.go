@@ -6,7 +6,8 @@ import (
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/access"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/core/queue"
+	"github.com/timerd/timerd/internal/refusal"
 )
 
 // rightOf is what the items of each list of a batch need.
@@ -22,20 +23,20 @@ const namedDenials = 8
 var denials = func() map[string]target {
 	denials := map[string]target{}
 	for list, right := range rightOf {
-		denials[list] = refusal{queue.Errorf(pb.ReasonPermissionDenied, "the token lacks the %s right on this item's queue", right)}
+		denials[list] = refuser{refusal.Errorf(pb.ReasonPermissionDenied, "the token lacks the %s right on this item's queue", right)}
 	}
 	return denials
 }()
 
-func permit(grant *access.Grant, right access.Rights, name string) *queue.Error {
+func permit(grant *access.Grant, right access.Rights, name string) *refusal.Error {
 	if grant.Allows(right, name) {
 		return nil
 	}
-	return queue.Errorf(pb.ReasonPermissionDenied, "the token lacks the %s right on queue %.64q", right, name)
+	return refusal.Errorf(pb.ReasonPermissionDenied, "the token lacks the %s right on queue %.64q", right, name)
 }
 
 // permitAll refuses the first item that grant does not allow.
-func permitAll(grant *access.Grant, req *pb.BatchRequest) *queue.Error {
+func permitAll(grant *access.Grant, req *pb.BatchRequest) *refusal.Error {
 	if grant.AllowsEverywhere(access.Admin) {
 		return nil
 	}
@@ -47,7 +48,7 @@ func permitAll(grant *access.Grant, req *pb.BatchRequest) *queue.Error {
 	)
 }
 
-func permitEach[Item interface{ GetQueue() string }](grant *access.Grant, list string, items []Item) *queue.Error {
+func permitEach[Item interface{ GetQueue() string }](grant *access.Grant, list string, items []Item) *refusal.Error {
 	if len(items) == 0 {
 		return nil
 	}
@@ -79,7 +80,7 @@ func applyPermitted(ctx context.Context, grant *access.Grant, t target, req *pb.
 		}
 		key := [2]string{list, name}
 		if named[key] == nil && len(named) < namedDenials {
-			named[key] = refusal{permit(grant, rightOf[list], name)}
+			named[key] = refuser{permit(grant, rightOf[list], name)}
 		}
 		return cmp.Or(named[key], denials[list])
 	})

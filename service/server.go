@@ -20,8 +20,8 @@ import (
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/access"
+	"github.com/timerd/timerd/internal/core/queue"
 	"github.com/timerd/timerd/internal/memory"
-	"github.com/timerd/timerd/internal/queue"
 	"github.com/timerd/timerd/internal/telemetry"
 	"github.com/timerd/timerd/shard"
 )

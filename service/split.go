@@ -6,7 +6,8 @@ import (
 	"slices"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/core/queue"
+	"github.com/timerd/timerd/internal/refusal"
 )
 
 // A target applies batches: this node, another, or a refusal.
@@ -15,10 +16,10 @@ type target interface {
 	apply(ctx context.Context, req *pb.BatchRequest) reply
 }
 
-// A refusal is a target that fails everything.
-type refusal struct{ err *queue.Error }
+// A refuser is a target that fails everything.
+type refuser struct{ err *refusal.Error }
 
-func (r refusal) apply(_ context.Context, req *pb.BatchRequest) reply { return refuse(req, r.err) }
+func (r refuser) apply(_ context.Context, req *pb.BatchRequest) reply { return refuse(req, r.err) }
 
 // A router picks the target of an item or a receipt. Targets must be comparable.
 type router func(list, queue, id string) target
@@ -106,7 +107,7 @@ func (sp *splitter) mergeErrors(whole *pb.BatchResponse) {
 			}
 		}
 		if e.Reason == pb.ReasonNotServing && untouched < 0 {
-			e = queue.ErrOutcomeUnknown.Item(e.List, int(e.Index))
+			e = refusal.OutcomeUnknown.Item(e.List, int(e.Index))
 		}
 		lists[list].withdrawItem(whole, e.Index)
 		merged = append(merged, e)

@@ -12,7 +12,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/core/queue"
+	"github.com/timerd/timerd/internal/refusal"
 )
 
 // An echo is a target whose answers depend on each item alone. It calls every
@@ -23,7 +24,7 @@ func (e *echo) apply(_ context.Context, req *pb.BatchRequest) reply {
 	e.calls++
 	r := newReply()
 	queue.Blank(r.BatchResponse, req)
-	missing := queue.Errorf(pb.ReasonNotFound, "nothing to echo")
+	missing := refusal.Errorf(pb.ReasonNotFound, "nothing to echo")
 	for i, item := range req.Schedules {
 		if r.Schedules[i].DeadlineMs = item.AtMs; item.AtMs == 0 {
 			r.Errors = append(r.Errors, missing.Item(queue.ListSchedules, i))
@@ -117,7 +118,7 @@ func TestASplitBatchIsAnsweredAsAWholeOneIs(t *testing.T) {
 
 func TestAnAckIsAbortedOnlyIfNoPartOfItWasApplied(t *testing.T) {
 	targets := map[string]target{
-		"up": new(echo), "moving": refusal{queue.ErrNotServing}, "down": refusal{errUnreachable}, "unsure": refusal{queue.ErrOutcomeUnknown},
+		"up": new(echo), "moving": refuser{refusal.NotServing}, "down": refuser{errUnreachable}, "unsure": refuser{refusal.OutcomeUnknown},
 	}
 	for ids, want := range map[string]codes.Code{
 		"moving":        codes.Aborted,

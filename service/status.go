@@ -6,7 +6,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/refusal"
 )
 
 var codeOf = map[string]codes.Code{
@@ -26,12 +26,12 @@ var codeOf = map[string]codes.Code{
 }
 
 // statusOf returns the gRPC error for a refusal, and nil for nil.
-func statusOf(refusal *queue.Error) error {
-	if refusal == nil {
+func statusOf(refused *refusal.Error) error {
+	if refused == nil {
 		return nil
 	}
-	st, err := status.New(codeOf[refusal.Reason], refusal.Message).
-		WithDetails(&errdetails.ErrorInfo{Domain: pb.ErrorDomain, Reason: refusal.Reason})
+	st, err := status.New(codeOf[refused.Reason], refused.Message).
+		WithDetails(&errdetails.ErrorInfo{Domain: pb.ErrorDomain, Reason: refused.Reason})
 	if err != nil {
 		return err
 	}
@@ -39,14 +39,14 @@ func statusOf(refusal *queue.Error) error {
 }
 
 // refusalOf undoes statusOf. It returns otherwise for an error that is not timerd's own.
-func refusalOf(err error, otherwise *queue.Error) *queue.Error {
+func refusalOf(err error, otherwise *refusal.Error) *refusal.Error {
 	if err == nil {
 		return nil
 	}
 	st := status.Convert(err)
 	for _, detail := range st.Details() {
 		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.Domain == pb.ErrorDomain {
-			return &queue.Error{Reason: info.Reason, Message: st.Message()}
+			return &refusal.Error{Reason: info.Reason, Message: st.Message()}
 		}
 	}
 	return otherwise

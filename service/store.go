@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/timerd/timerd/internal/journal"
-	"github.com/timerd/timerd/internal/journal/pebble"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/core/queue"
+	"github.com/timerd/timerd/internal/store/journal"
+	"github.com/timerd/timerd/internal/store/pebble"
 )
 
 // A store gives a Server its partitions. Its methods are called in this order.

@@ -7,7 +7,7 @@ import (
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/access"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/refusal"
 )
 
 // In a cluster, a single call outwaits the move of a partition, so that a stock client need not retry.
@@ -23,7 +23,7 @@ type handlers struct {
 }
 
 // answer runs a single call against the timers that its caller is to see.
-func answer[Resp any](ctx context.Context, h *handlers, call func(timers) (*Resp, *queue.Error)) (*Resp, error) {
+func answer[Resp any](ctx context.Context, h *handlers, call func(timers) (*Resp, *refusal.Error)) (*Resp, error) {
 	t := h.timersFor(ctx)
 	_, single := t.(*local)
 	for waited := time.Duration(0); ; waited += movePoll {
@@ -45,7 +45,7 @@ func answer[Resp any](ctx context.Context, h *handlers, call func(timers) (*Resp
 }
 
 // answerIf is answer for a caller with a right on a queue.
-func answerIf[Resp any](ctx context.Context, h *handlers, right access.Rights, name string, call func(timers) (*Resp, *queue.Error)) (*Resp, error) {
+func answerIf[Resp any](ctx context.Context, h *handlers, right access.Rights, name string, call func(timers) (*Resp, *refusal.Error)) (*Resp, error) {
 	if err := permit(callOf(ctx).grant, right, name); err != nil {
 		return nil, statusOf(err)
 	}
@@ -60,11 +60,11 @@ func one[Resp any](ctx context.Context, h *handlers, req *pb.BatchRequest, answe
 	if err := permitAll(callOf(ctx).grant, req); err != nil {
 		return nil, statusOf(err)
 	}
-	return answer(ctx, h, func(t timers) (*Resp, *queue.Error) {
+	return answer(ctx, h, func(t timers) (*Resp, *refusal.Error) {
 		r := t.apply(ctx, req)
 		defer r.release()
 		if r.settle(ctx); len(r.Errors) > 0 {
-			return nil, &queue.Error{Reason: r.Errors[0].Reason, Message: r.Errors[0].Message}
+			return nil, &refusal.Error{Reason: r.Errors[0].Reason, Message: r.Errors[0].Message}
 		}
 		list := answers(r.BatchResponse)
 		resp := list[0]
@@ -102,23 +102,23 @@ func (h *handlers) Extend(ctx context.Context, req *pb.ExtendRequest) (*pb.Exten
 }
 
 func (h *handlers) Get(ctx context.Context, req *pb.GetRequest) (*pb.GetResponse, error) {
-	return answerIf(ctx, h, access.Read, req.Queue, func(t timers) (*pb.GetResponse, *queue.Error) { return t.get(ctx, req) })
+	return answerIf(ctx, h, access.Read, req.Queue, func(t timers) (*pb.GetResponse, *refusal.Error) { return t.get(ctx, req) })
 }
 
 func (h *handlers) List(ctx context.Context, req *pb.ListRequest) (*pb.ListResponse, error) {
-	return answerIf(ctx, h, access.Read, req.Queue, func(t timers) (*pb.ListResponse, *queue.Error) { return t.list(ctx, req) })
+	return answerIf(ctx, h, access.Read, req.Queue, func(t timers) (*pb.ListResponse, *refusal.Error) { return t.list(ctx, req) })
 }
 
 func (h *handlers) Purge(ctx context.Context, req *pb.PurgeRequest) (*pb.PurgeResponse, error) {
-	return answerIf(ctx, h, access.Admin, req.Queue, func(t timers) (*pb.PurgeResponse, *queue.Error) { return t.purge(ctx, req) })
+	return answerIf(ctx, h, access.Admin, req.Queue, func(t timers) (*pb.PurgeResponse, *refusal.Error) { return t.purge(ctx, req) })
 }
 
 func (h *handlers) Pause(ctx context.Context, req *pb.PauseRequest) (*pb.PauseResponse, error) {
-	return answerIf(ctx, h, access.Admin, req.Queue, func(t timers) (*pb.PauseResponse, *queue.Error) { return t.pause(ctx, req) })
+	return answerIf(ctx, h, access.Admin, req.Queue, func(t timers) (*pb.PauseResponse, *refusal.Error) { return t.pause(ctx, req) })
 }
 
 func (h *handlers) Stats(ctx context.Context, _ *pb.StatsRequest) (*pb.StatsResponse, error) {
-	resp, err := answer(ctx, h, func(t timers) (*pb.StatsResponse, *queue.Error) { return t.stats(ctx) })
+	resp, err := answer(ctx, h, func(t timers) (*pb.StatsResponse, *refusal.Error) { return t.stats(ctx) })
 	if err != nil {
 		return nil, err
 	}

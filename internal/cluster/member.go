@@ -15,8 +15,8 @@ import (
 
 	"go.uber.org/atomic"
 
-	"github.com/timerd/timerd/internal/journal"
-	"github.com/timerd/timerd/internal/journal/postgres"
+	"github.com/timerd/timerd/internal/store/journal"
+	"github.com/timerd/timerd/internal/store/postgres"
 )
 
 const (

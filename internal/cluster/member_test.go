@@ -13,9 +13,9 @@ import (
 
 	"go.uber.org/atomic"
 
-	"github.com/timerd/timerd/internal/journal"
-	"github.com/timerd/timerd/internal/journal/journaltest"
 	"github.com/timerd/timerd/internal/pgtest"
+	"github.com/timerd/timerd/internal/store/journal"
+	"github.com/timerd/timerd/internal/store/journal/journaltest"
 )
 
 const (

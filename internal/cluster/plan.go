@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/timerd/timerd/internal/journal/postgres"
+	"github.com/timerd/timerd/internal/store/postgres"
 )
 
 // nobody owns a partition that is free.

@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/timerd/timerd/internal/journal/postgres"
+	"github.com/timerd/timerd/internal/store/postgres"
 )
 
 // A model is a cluster whose nodes follow the plan one step at a time, in any order.

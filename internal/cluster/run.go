@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/timerd/timerd/internal/journal/postgres"
+	"github.com/timerd/timerd/internal/store/postgres"
 )
 
 // However often Refresh is called, surveys are this far apart.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/timerd/timerd/internal/journal/postgres"
+	"github.com/timerd/timerd/internal/store/postgres"
 )
 
 var (

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/timerd/timerd/internal/journal"
+	"github.com/timerd/timerd/internal/store/journal"
 )
 
 var errands = func() chan<- func() {

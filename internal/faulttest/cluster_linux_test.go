@@ -9,8 +9,8 @@ import (
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/client"
+	"github.com/timerd/timerd/internal/core/queue"
 	"github.com/timerd/timerd/internal/pgtest"
-	"github.com/timerd/timerd/internal/queue"
 )
 
 const clusterNodes, clusterPartitions = 3, 16

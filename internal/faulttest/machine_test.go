@@ -11,8 +11,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
-	"github.com/timerd/timerd/internal/journal/pebble"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/core/queue"
+	"github.com/timerd/timerd/internal/store/pebble"
 	"github.com/timerd/timerd/shard"
 )
 

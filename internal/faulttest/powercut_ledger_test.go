@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/core/queue"
 )
 
 var queues = []string{"a", "b"}

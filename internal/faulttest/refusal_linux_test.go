@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/timerd/timerd/internal/journal/pebble"
+	"github.com/timerd/timerd/internal/store/pebble"
 )
 
 func TestServeRefusesAStoreItCannotTrustAndLeavesItAlone(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/timerd/timerd/internal/core/queue"
 	"github.com/timerd/timerd/internal/histogram"
-	"github.com/timerd/timerd/internal/queue"
 )
 
 // The charts cover five minutes.

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/core/queue"
 	"github.com/timerd/timerd/shard"
 )
 

@@ -17,7 +17,8 @@ import (
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/access"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/core/queue"
+	"github.com/timerd/timerd/internal/refusal"
 	"github.com/timerd/timerd/shard"
 )
 
@@ -34,8 +35,8 @@ type Source struct {
 	Set  *shard.Set
 
 	// These two cover the cluster, and are shown only as far as Grant allows.
-	Stats func(context.Context) (*pb.StatsResponse, *queue.Error)
-	List  func(context.Context, *pb.ListRequest) (*pb.ListResponse, *queue.Error)
+	Stats func(context.Context) (*pb.StatsResponse, *refusal.Error)
+	List  func(context.Context, *pb.ListRequest) (*pb.ListResponse, *refusal.Error)
 	Grant func(*http.Request) (*access.Grant, error)
 }
 
@@ -111,7 +112,7 @@ func Refuse(w http.ResponseWriter, err error) {
 	if errors.Is(err, access.ErrNoToken) || errors.Is(err, access.ErrUnknownToken) {
 		w.Header().Set("WWW-Authenticate", `Bearer realm="timerd"`)
 		status = http.StatusUnauthorized
-	} else if refusal, ok := errors.AsType[*queue.Error](err); ok {
+	} else if refusal, ok := errors.AsType[*refusal.Error](err); ok {
 		status = http.StatusServiceUnavailable
 		if refusal.Reason == pb.ReasonInvalidArgument {
 			status = http.StatusBadRequest

@@ -9,7 +9,7 @@ import (
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/access"
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/refusal"
 )
 
 const (
@@ -45,10 +45,10 @@ func (p *page) timers(r *http.Request, grant *access.Grant) (*timersView, error)
 	}
 	state, known := pb.State_value["STATE_"+strings.ToUpper(query.Get("state"))]
 	if !known && query.Get("state") != "" {
-		return nil, queue.Errorf(pb.ReasonInvalidArgument, "state %.24q is not pending, ready, in_flight or dead", query.Get("state"))
+		return nil, refusal.Errorf(pb.ReasonInvalidArgument, "state %.24q is not pending, ready, in_flight or dead", query.Get("state"))
 	}
 	if !utf8.ValidString(prefix) {
-		return nil, queue.Errorf(pb.ReasonInvalidArgument, "prefix %.24q is not UTF-8", prefix)
+		return nil, refusal.Errorf(pb.ReasonInvalidArgument, "prefix %.24q is not UTF-8", prefix)
 	}
 	resp, refusal := p.List(r.Context(), &pb.ListRequest{
 		Queue: name, Filter: &pb.Filter{IdPrefix: prefix, State: pb.State(state)}, PageSize: timersPerPage, PageToken: query.Get("page"),

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/timerd/timerd/internal/histogram"
-	"github.com/timerd/timerd/internal/journal"
+	"github.com/timerd/timerd/internal/store/journal"
 )
 
 var (

@@ -4,7 +4,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/timerd/timerd/internal/queue"
+	"github.com/timerd/timerd/internal/core/queue"
 	"github.com/timerd/timerd/metrics"
 	"github.com/timerd/timerd/shard"
 )

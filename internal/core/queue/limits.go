@@ -1,0 +1,144 @@
+package queue
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/core/calendar"
+	"github.com/timerd/timerd/internal/refusal"
+)
+
+const (
+	horizonMs  = 36_525 * 24 * 3600 * 1000 // 100 years
+	earliestMs = 978_307_200_000           // the start of 2001
+	maxCron    = 512
+	maxReason  = 1 << 10
+)
+
+// Limits bound what clients may store. A zero field means its default.
+type Limits struct {
+	ID        int   // bytes
+	QueueName int   // bytes
+	Payload   int   // bytes
+	Queues    int   // with a timer, a watcher or a pause
+	Memory    int64 // bytes for timers; no limit by default
+}
+
+// WithDefaults fills in the zero fields.
+func (l Limits) WithDefaults() Limits {
+	return Limits{
+		ID:        cmp.Or(l.ID, pb.DefaultMaxID),
+		QueueName: cmp.Or(l.QueueName, pb.DefaultMaxQueue),
+		Payload:   cmp.Or(l.Payload, pb.DefaultMaxPayload),
+		Queues:    cmp.Or(l.Queues, pb.DefaultMaxQueues),
+		Memory:    cmp.Or(l.Memory, math.MaxInt64),
+	}
+}
+
+// Validate refuses limits that a timer or a reply has no room for.
+func (l Limits) Validate() error {
+	for _, limit := range []struct {
+		flag        string
+		value, most int
+	}{
+		{"--max-id", l.ID, maxStoredID},
+		{"--max-queue-name", l.QueueName, maxStoredID},
+		{"--max-payload", l.Payload, 3 << 20},
+		{"--max-queues", l.Queues, 1 << 20},
+	} {
+		if limit.value < 0 || limit.value > limit.most {
+			return fmt.Errorf("%s is %d; it must be from 1 to %d", limit.flag, limit.value, limit.most)
+		}
+	}
+	return nil
+}
+
+func (l *Limits) checkQueue(name string) *refusal.Error {
+	return checkName("queue", name, l.QueueName, "--max-queue-name")
+}
+
+func (l *Limits) checkID(id string) *refusal.Error { return checkName("id", id, l.ID, "--max-id") }
+
+// CheckID returns the error, if any, that an id would meet on any node.
+func (n *Node) CheckID(id string) *refusal.Error { return n.limits.checkID(id) }
+
+func checkName(field, name string, limit int, flag string) *refusal.Error {
+	switch {
+	case name == "":
+		return refusal.Invalid("%s is required", field)
+	case len(name) > limit:
+		return refusal.Invalid("%s is %d bytes; the limit is %d (%s)", field, len(name), limit, flag)
+	case printableASCII(name):
+		return nil
+	case !utf8.ValidString(name):
+		return refusal.Invalid("%s %.24q is not UTF-8", field, name)
+	case strings.ContainsFunc(name, unicode.IsControl):
+		return refusal.Invalid("%s %.24q has a control character", field, name)
+	}
+	return nil
+}
+
+func printableASCII(s string) bool {
+	for i := range len(s) {
+		if s[i]-' ' > '~'-' ' {
+			return false
+		}
+	}
+	return true
+}
+
+func (l *Limits) checkPayload(payload []byte) *refusal.Error {
+	if len(payload) > l.Payload {
+		return refusal.Invalid("payload is %d bytes; the limit is %d (--max-payload)", len(payload), l.Payload)
+	}
+	return nil
+}
+
+func checkDuration(field string, ms int64) *refusal.Error {
+	if ms < 0 || ms > horizonMs {
+		return refusal.Invalid("%s is %d; it must be from 0 to %d (100 years)", field, ms, int64(horizonMs))
+	}
+	return nil
+}
+
+func (tx *txn) checkInstant(field string, ms int64) *refusal.Error {
+	if ms < earliestMs {
+		return refusal.Invalid("%s is %d, which is before 2001; give milliseconds since the Unix epoch, not seconds", field, ms)
+	}
+	if latest := tx.wallMs(tx.now) + horizonMs; ms > latest {
+		return refusal.Invalid("%s is %d; the limit is 100 years ahead (%s), in milliseconds since the Unix epoch",
+			field, ms, time.UnixMilli(latest).UTC().Format(time.DateOnly))
+	}
+	return nil
+}
+
+func checkOptions(o *pb.Options) *refusal.Error {
+	switch {
+	case o == nil:
+		return nil
+	case o.Priority < 0 || o.Priority > pb.Priority_PRIORITY_IDLE:
+		return refusal.Invalid("priority %d is not one of the five levels", o.Priority)
+	case o.EveryMs != 0 && o.Cron != "":
+		return refusal.Invalid("set at most one of every_ms and cron")
+	case o.TimeZone != "" && o.Cron == "":
+		return refusal.Invalid("time_zone applies only to cron")
+	case len(o.Cron)+len(o.TimeZone) > maxCron:
+		return refusal.Invalid("cron and time_zone are %d bytes; the limit is %d", len(o.Cron)+len(o.TimeZone), maxCron)
+	case o.Cron != "":
+		if _, err := calendar.Parse(o.Cron, o.TimeZone); err != nil {
+			return refusal.Invalid("%v", err)
+		}
+	}
+	return cmp.Or(checkDuration("every_ms", o.EveryMs), checkDuration("max_delay_ms", o.MaxDelayMs), checkDuration("grace_ms", o.GraceMs))
+}
+
+// clipReason keeps what fits of a failure's reason, as text that protobuf accepts.
+func clipReason(reason string) string {
+	return strings.ToValidUTF8(reason[:min(len(reason), maxReason)], "")
+}

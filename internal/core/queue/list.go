@@ -1,0 +1,205 @@
+package queue
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/base64"
+	"encoding/binary"
+	"runtime"
+	"slices"
+	"strings"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/core/index"
+	"github.com/timerd/timerd/internal/refusal"
+)
+
+const (
+	defaultPageSize = 100
+	// With the largest payload after it, a page still fits a stock client's message.
+	maxPageBytes = 768 << 10
+	// A page gives up after this many timers, however few of them matched.
+	maxPageScan = 1 << 16
+)
+
+// Get returns one timer.
+func (n *Node) Get(req *pb.GetRequest) (*pb.Timer, Commit, *refusal.Error) {
+	if err := cmp.Or(n.limits.checkQueue(req.Queue), n.limits.checkID(req.Id)); err != nil {
+		return nil, nil, err
+	}
+	tx := n.begin()
+	tx.lock(req.Queue)
+	k, err := tx.keyOf(req.Id)
+	if err != nil {
+		return nil, tx.end(), err
+	}
+	if k.find(); k.t == nil {
+		return nil, tx.end(), refusal.Errorf(pb.ReasonNotFound, "there is no timer %.64q in queue %.64q", req.Id, req.Queue)
+	}
+	described := tx.describe(&k)
+	return described, tx.end(), nil
+}
+
+func (tx *txn) describe(k *key) *pb.Timer {
+	f, d := &k.t.Value, k.detailsOf(k.t)
+	t := &pb.Timer{
+		Queue:          tx.q.name,
+		Id:             strings.Clone(k.id),
+		Generation:     f.generation,
+		State:          f.state(),
+		DeadlineMs:     tx.listedDeadline(k),
+		WallClock:      f.has(flagWall),
+		Payload:        bytes.Clone(k.payloadOf(k.t)),
+		FailedAttempts: uint32(d.failed),
+		LastError:      d.lastError,
+		LastFailedMs:   d.lastFailedMs,
+	}
+	if d.options != (options{}) || f.has(flagPriority) {
+		t.Options = &pb.Options{
+			Priority: pb.Priority(f.flags & flagPriority), EveryMs: d.everyMs, Cron: d.cron, TimeZone: d.zone,
+			MaxAttempts: uint32(d.maxAttempts), MaxDelayMs: d.maxDelayMs, GraceMs: d.graceMs,
+		}
+	}
+	return t
+}
+
+// listedDeadline is, for a timer that awaits a retry or is in its grace, the end of that wait.
+func (tx *txn) listedDeadline(k *key) int64 {
+	if k.t.Value.state() == pending {
+		return tx.wallMs(tx.dueAt(k.table, k.t))
+	}
+	return tx.wallMs(tx.deadlineOf(k.table, k.t))
+}
+
+func (n *Node) checkFilter(queue string, f *pb.Filter) *refusal.Error {
+	if state := f.GetState(); state < 0 || state > dead {
+		return refusal.Invalid("filter.state %d is not one of the four states", state)
+	}
+	if ms := f.GetDueBeforeMs(); ms != 0 && ms < earliestMs {
+		return refusal.Invalid("filter.due_before_ms is %d, which is before 2001; give milliseconds since the Unix epoch, not seconds", ms)
+	}
+	return n.limits.checkQueue(queue)
+}
+
+func (tx *txn) matches(k *key, f *pb.Filter) bool {
+	return f == nil || strings.HasPrefix(k.id, f.IdPrefix) &&
+		(f.State == absent || f.State == k.t.Value.state()) &&
+		(f.DueBeforeMs == 0 || tx.listedDeadline(k) < f.DueBeforeMs)
+}
+
+// A cursor is where a listing goes on from. Timers are listed by partition, hash
+// and id, none of which changes with growth, a restart or a new owner.
+type cursor struct {
+	partition int
+	hash      uint64
+	id        string
+}
+
+func (c cursor) token() string {
+	b := binary.BigEndian.AppendUint32([]byte{byte(c.partition)}, uint32(c.hash))
+	return base64.RawURLEncoding.EncodeToString(appendField(b, c.id))
+}
+
+func (n *Node) parseToken(token string) (cursor, *refusal.Error) {
+	if token == "" {
+		return cursor{}, nil
+	}
+	b, err := base64.RawURLEncoding.DecodeString(token)
+	r := reader{rest: b}
+	c := cursor{int(r.fixed(1)[0]), uint64(binary.BigEndian.Uint32(r.fixed(4))), string(r.field())}
+	if err != nil || r.short || len(r.rest) > 0 || c.partition >= len(n.partitions) {
+		return cursor{}, refusal.Invalid("page_token %.40q did not come from List", token)
+	}
+	return c, nil
+}
+
+// PageStart returns the partition in which a page begins.
+func (n *Node) PageStart(token string) (int, *refusal.Error) {
+	c, err := n.parseToken(token)
+	return c.partition, err
+}
+
+// List returns a page of a queue. The page ends early at a partition that another node has.
+func (n *Node) List(req *pb.ListRequest) (*pb.ListResponse, Commit, *refusal.Error) {
+	at, err := n.parseToken(req.PageToken)
+	if err = cmp.Or(n.checkFilter(req.Queue, req.Filter), err); err != nil {
+		return nil, nil, err
+	}
+	pg := page{filter: req.Filter, room: int(min(cmp.Or(req.PageSize, defaultPageSize), pb.MaxPageSize))}
+	tx := n.begin()
+	for first := true; at.partition < len(n.partitions) && !pg.full; first = false {
+		tx.lock(req.Queue)
+		tb, err := tx.served(at.partition)
+		if err != nil && first {
+			return nil, tx.end(), err
+		} else if err != nil {
+			break
+		}
+		at = pg.fill(tx, tb, at)
+		tx.unlock()
+		runtime.Gosched()
+	}
+	resp := &pb.ListResponse{Timers: pg.timers}
+	if at.partition < len(n.partitions) {
+		resp.NextPageToken = at.token()
+	}
+	return resp, tx.end(), nil
+}
+
+type page struct {
+	filter         *pb.Filter
+	room           int
+	timers         []*pb.Timer
+	bytes, scanned int
+	full           bool
+	keys           []key
+}
+
+// fill lists one span of a table, and returns where to go on.
+func (pg *page) fill(tx *txn, tb *table, at cursor) cursor {
+	var next uint64
+	pg.keys, next = tx.span(tb, pg.keys, at.hash)
+	pg.scanned += len(pg.keys)
+	keys := slices.DeleteFunc(pg.keys, func(k key) bool {
+		return uint64(k.hash) == at.hash && k.id < at.id || !tx.matches(&k, pg.filter)
+	})
+	slices.SortFunc(keys, func(a, b key) int {
+		if a.hash != b.hash {
+			return cmp.Compare(a.hash, b.hash)
+		}
+		return strings.Compare(a.id, b.id)
+	})
+	for i := range keys {
+		if pg.full = len(pg.timers) == pg.room || pg.bytes >= maxPageBytes; pg.full {
+			return cursor{at.partition, uint64(keys[i].hash), strings.Clone(keys[i].id)}
+		}
+		t := tx.describe(&keys[i])
+		pg.timers = append(pg.timers, t)
+		pg.bytes += t.SizeVT()
+	}
+	pg.full = pg.scanned >= maxPageScan
+	if next == index.End {
+		return cursor{partition: at.partition + 1}
+	}
+	return cursor{partition: at.partition, hash: next}
+}
+
+// span returns the timers of the next stretch of a table, and where the one after begins.
+// The keys' ids are the table's own bytes.
+func (tx *txn) span(tb *table, keys []key, from uint64) ([]key, uint64) {
+	var buffer [stride]index.Entry
+	entries, next := tb.index.Span(buffer[:0], from)
+	keys = keys[:0]
+	for _, e := range entries {
+		keys = append(keys, key{table: tb, hash: e.Hash(), ref: e.Ref(), t: tb.timer(e.Ref())})
+	}
+	// Passes of their own let the cache misses overlap.
+	for i := range keys {
+		tx.warmth += touch(keys[i].t)
+	}
+	for i := range keys {
+		keys[i].id = tb.idOf(keys[i].t)
+		tx.warmth += tb.touchData(keys[i].t)
+	}
+	return keys, next
+}

@@ -1,0 +1,101 @@
+package queue
+
+import (
+	"context"
+
+	"github.com/dustin/go-humanize"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/core/slab"
+	"github.com/timerd/timerd/internal/refusal"
+)
+
+// report brings the totals up to date with a table's usage.
+func (tx *txn) report(tb *table, now usage) {
+	if grown := now.memory - tb.reported.memory; grown != 0 {
+		tx.q.memory += grown
+		tb.p.memory.Add(grown)
+		tx.n.memory.Add(grown)
+	}
+	if grown := now.logged - tb.reported.logged; grown != 0 {
+		tb.p.live.Add(grown)
+	}
+	tb.reported = now
+}
+
+// SetAside keeps this much of the memory limit from timers, as something else is using it.
+func (n *Node) SetAside(bytes int64) { n.setAside.Store(bytes) }
+
+// checkGrowth refuses to store these sizes under k if that would take memory
+// that the queue may not have. Reusing a free cell is not growth.
+func (tx *txn) checkGrowth(k *key, payloadSize, detailsSize int) *refusal.Error {
+	unreported := k.usage().memory - k.reported.memory + int64(len(k.id)+payloadSize+detailsSize+timerCost)
+	mine, all, limit := tx.q.memory+unreported, tx.n.memory.Load()+tx.n.setAside.Load()+unreported, tx.n.limits.Memory
+	// A queue leaves a quarter of its own size free: four fifths of the limit
+	// when it is alone, and always some room for smaller queues.
+	if limit-all >= mine/4 || !k.grows(payloadSize, detailsSize) {
+		return nil
+	}
+	if mine > limit/20 {
+		return refusal.Errorf(pb.ReasonQueueFull, "queue %.64q holds %s of the %s memory limit (--max-memory), and the rest is kept for other queues; consume or stop some of its timers",
+			tx.q.name, humanize.IBytes(uint64(mine)), humanize.IBytes(uint64(limit)))
+	}
+	return refusal.Errorf(pb.ReasonMemoryFull, "timers take %s of memory; the limit is %s (--max-memory)",
+		humanize.IBytes(uint64(all)), humanize.IBytes(uint64(limit)))
+}
+
+func (k *key) grows(payloadSize, detailsSize int) bool {
+	var data, details slab.Ref
+	if k.t != nil {
+		data, details = k.t.Value.data, k.t.Value.details
+	} else if !k.timers.HasRoom(1) {
+		return true
+	}
+	needsMore := func(ref slab.Ref, size int) bool {
+		return (ref == 0 || len(k.bytes.Get(ref)) < size) && !k.bytes.HasRoom(size)
+	}
+	return needsMore(data, len(k.id)+payloadSize) || detailsSize > 0 && needsMore(details, 2+detailsSize)
+}
+
+// compact moves timers out of chunks that are mostly free, so that a few
+// survivors do not pin the memory of a peak.
+func (n *Node) compact(ctx context.Context, p *partition) {
+	for _, q := range n.allQueues() {
+		var sparse *table
+		n.withTable(q, p, func(_ *txn, tb *table) {
+			if tb.timers.Sparse() || tb.bytes.Sparse() {
+				sparse = tb
+				tb.timers.Drain()
+				tb.bytes.Drain()
+			}
+		})
+		if sparse == nil {
+			continue
+		}
+		err := n.scanCells(ctx, q, p, (*txn).maybeMove)
+		n.withTable(q, p, func(_ *txn, tb *table) {
+			tb.timers.EndDrain()
+			tb.bytes.EndDrain()
+		})
+		if err != nil {
+			return
+		}
+	}
+}
+
+// maybeMove stores a timer afresh. Nothing about it changes, so nothing is logged.
+func (tx *txn) maybeMove(k *key) {
+	f := k.t.Value
+	if f.state() == inFlight || !k.timers.Draining(k.ref) && !k.bytes.Draining(f.data) && !k.bytes.Draining(f.details) {
+		return
+	}
+	tx.part(k.table)
+	moved := key{table: k.table, id: k.id, hash: k.hash}
+	moved.insert(f.home)
+	moved.setData(k.payloadOf(k.t))
+	s := k.statusOf(k.t)
+	to := &moved.t.Value
+	to.generation, to.stamp, to.marks = f.generation, f.stamp, f.marks&markDelivered
+	tx.setStatus(k.table, moved.t, s)
+	tx.forget(k)
+}

@@ -1,0 +1,52 @@
+package queue
+
+import (
+	"context"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/refusal"
+)
+
+// Purge removes, or counts, a queue's matching timers in the given partitions,
+// and returns once that is durable.
+func (n *Node) Purge(ctx context.Context, req *pb.PurgeRequest, partitions []int) (uint64, *refusal.Error) {
+	if err := n.CheckPurge(req); err != nil {
+		return 0, err
+	}
+	for _, partition := range partitions {
+		if !n.Serves(partition) {
+			return 0, refusal.NotServing
+		}
+	}
+	var removed uint64
+	var commit Commit
+	for _, partition := range partitions {
+		p := n.partitions[partition].Load()
+		if p == nil {
+			return removed, refusal.OutcomeUnknown
+		}
+		var err error
+		if q := n.findQueue(req.Queue); q != nil {
+			err = n.scan(ctx, q, p, func(tx *txn, k *key) {
+				if p.serving.Load() && tx.matches(k, req.Filter) {
+					if removed++; !req.DryRun {
+						tx.remove(k)
+						tx.counts.Stopped++
+					}
+				}
+			})
+		}
+		if commit.need(p, p.tail()); err != nil || !p.serving.Load() {
+			return removed, refusal.OutcomeUnknown
+		}
+	}
+	return removed, commit.Wait(ctx)
+}
+
+// CheckPurge returns the error, if any, that Purge would give on any node.
+func (n *Node) CheckPurge(req *pb.PurgeRequest) *refusal.Error {
+	if f := req.Filter; !req.All && f.GetIdPrefix() == "" && f.GetState() == absent && f.GetDueBeforeMs() == 0 {
+		return refusal.Invalid("the filter is empty; set all to purge the whole queue")
+	}
+	return n.checkFilter(req.Queue, req.Filter)
+}

@@ -1,0 +1,110 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/timerd/timerd/internal/store/journal"
+)
+
+// A replayer rebuilds a partition from its log.
+type replayer struct {
+	n       *Node
+	p       *partition
+	started bool // a header has been read
+	queue   string
+	run     []operation // on that queue, not yet applied
+}
+
+// replay returns the number of the last record.
+func (n *Node) replay(ctx context.Context, p *partition, log journal.Log) (last uint64, err error) {
+	r := &replayer{n: n, p: p}
+	reported := time.Now()
+	err = log.Replay(ctx, func(seq uint64, record []byte) error {
+		if last != 0 && seq != last+1 {
+			return fmt.Errorf("the journal is damaged: record %d follows record %d", seq, last)
+		}
+		last = seq
+		if err := r.record(record); err != nil {
+			return fmt.Errorf("cannot read journal record %d: %w", seq, err)
+		}
+		p.written.Add(int64(len(record)))
+		if time.Since(reported) > time.Second {
+			reported = time.Now()
+			n.log.Info("recovering", "partition", p.number, "record", seq, "bytes_read", p.written.Load())
+		}
+		return ctx.Err()
+	})
+	return last, err
+}
+
+func (r *replayer) record(record []byte) error {
+	r.queue = ""
+	var op operation
+	for in := (reader{rest: record}); len(in.rest) > 0; {
+		if err := in.operation(&op); err != nil {
+			return err
+		}
+		switch {
+		case op.code == opHeader:
+			if r.started && op.header.seed != r.p.seed {
+				return errors.New("it belongs to another store")
+			}
+			r.p.header, r.started = op.header, true
+		case !r.started:
+			return errors.New("the records before it are missing")
+		case op.code == opQueue:
+			if op.name != r.queue {
+				r.apply()
+				r.queue = op.name
+			}
+		case r.queue == "":
+			return errors.New("an operation has no queue")
+		default:
+			if r.run = append(r.run, op); len(r.run) == stride {
+				r.apply()
+			}
+		}
+	}
+	r.apply()
+	return nil
+}
+
+func (r *replayer) apply() {
+	if len(r.run) == 0 {
+		return
+	}
+	tx := r.n.begin()
+	defer tx.end()
+	tx.lock(r.queue)
+	if !tx.q.admitted { // whatever the limit is now
+		tx.q.admitted = true
+		r.n.admitted.Inc()
+	}
+	tb := tx.q.table(r.p)
+	keys := tx.keys[:len(r.run)]
+	defer clear(keys)
+	for i := range r.run {
+		keys[i] = tb.keyOf(r.run[i].name)
+	}
+	tx.warm(keys)
+	for i := range r.run {
+		op, k := &r.run[i], &keys[i]
+		k.find()
+		switch {
+		case op.code == opPause:
+			tx.setPaused(tb, op.paused)
+		case op.code == opPut:
+			tx.put(k, op.status, op.payload)
+		case k.t == nil:
+			// Its put was cut off. If it outlived the cut, a whole copy lies ahead.
+		case op.code == opUpdate:
+			tx.update(tb, k.t, op.status)
+		default:
+			tx.remove(k)
+		}
+	}
+	r.run = r.run[:0]
+}

@@ -1,0 +1,222 @@
+package queue
+
+import (
+	"cmp"
+	"math"
+	"time"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/core/calendar"
+	"github.com/timerd/timerd/internal/refusal"
+)
+
+// A deadline is an instant in wall time if clock is flagWall, and otherwise in log time.
+type deadline struct {
+	at    int64
+	clock flags
+}
+
+func (tx *txn) after(p *partition, ms int64) deadline {
+	return deadline{at: tx.now + p.origin + ms*millisecond}
+}
+
+// requested reads a request's first deadline.
+func (tx *txn) requested(p *partition, delayMs *int64, atMs int64, o *options) (deadline, *refusal.Error) {
+	switch {
+	case delayMs != nil && atMs != 0:
+		return deadline{}, refusal.Invalid("set only one of delay_ms and at_ms")
+	case delayMs != nil:
+		if *delayMs > horizonMs {
+			return deadline{}, refusal.Invalid("delay_ms is %d; the limit is %d (100 years)", *delayMs, int64(horizonMs))
+		}
+		return tx.after(p, max(*delayMs, min(earliestMs-tx.wallMs(tx.now), 0))), nil
+	case atMs != 0:
+		return deadline{atMs * millisecond, flagWall}, tx.checkInstant("at_ms", atMs)
+	case o.everyMs != 0:
+		return tx.after(p, o.everyMs), nil
+	case o.cron != "":
+		schedule, err := calendar.Parse(o.cron, o.zone)
+		if err != nil {
+			return deadline{}, refusal.Invalid("%v", err)
+		}
+		return deadline{schedule.Next(time.Unix(0, tx.now+tx.offset)).UnixNano(), flagWall}, nil
+	}
+	return deadline{}, refusal.Invalid("set one of delay_ms and at_ms")
+}
+
+// arm returns the status of a new generation that a caller asked for.
+func (tx *txn) arm(k *key, due deadline, priority flags, o *options) status {
+	var encoded []byte
+	if *o != (options{}) {
+		d := details{options: *o}
+		if o.maxDelayMs != 0 {
+			due = tx.debounce(k, due, &d)
+		}
+		encoded = tx.encode(&d)
+	}
+	return status{tx.n.number(k.p), due.at, priority | due.clock, encoded}
+}
+
+// debounce caps a deadline at the end of its burst.
+func (tx *txn) debounce(k *key, due deadline, d *details) deadline {
+	unsent := k.t != nil && !k.t.Value.has(flagSent)
+	if unsent {
+		d.burstStart = k.detailsOf(k.t).burstStart
+	}
+	d.burstStart = cmp.Or(d.burstStart, tx.now+k.p.origin)
+	end := d.burstStart + d.maxDelayMs*millisecond
+	if tx.logTime(k.p, due) < end {
+		return due
+	}
+	if unsent && k.t.Value.deadline == end {
+		d.rank = int64(k.rankOf(k.t))
+	}
+	return deadline{at: end}
+}
+
+func (tx *txn) logTime(p *partition, d deadline) int64 {
+	if d.clock == flagWall {
+		return d.at - tx.offset + p.origin
+	}
+	return d.at
+}
+
+func (tx *txn) schedule(k *key, req *pb.ScheduleRequest, resp *pb.ScheduleResponse) *refusal.Error {
+	if req.IfExists < 0 || req.IfExists > pb.IfExists_IF_EXISTS_UPDATE {
+		return refusal.Invalid("if_exists %d is not one of KEEP, REPLACE and UPDATE", req.IfExists)
+	}
+	if err := cmp.Or(tx.n.limits.checkPayload(req.Payload), checkOptions(req.Options)); err != nil {
+		return err
+	}
+	o, priority := optionsOf(req.Options), flags(req.Options.GetPriority())
+	due, err := tx.requested(k.p, req.DelayMs, req.AtMs, &o)
+	if err != nil {
+		return err
+	}
+
+	previous := outcome(k.t)
+	switch {
+	case k.t == nil || req.IfExists == pb.IfExists_IF_EXISTS_REPLACE:
+		err = tx.store(k, tx.arm(k, due, priority, &o), req.Payload)
+	case req.IfExists == pb.IfExists_IF_EXISTS_UPDATE:
+		err = tx.store(k, tx.redeclare(k, due, priority, &o), req.Payload)
+	case req.IfExists != pb.IfExists_IF_EXISTS_KEEP:
+		err = refusal.Errorf(pb.ReasonAlreadyExists, "timer %.40q already exists in queue %.24q; set if_exists to keep, replace or update it", k.id, tx.q.name)
+	}
+	if err != nil {
+		return err
+	}
+	tx.answer(k, previous, resp)
+	return nil
+}
+
+func (tx *txn) answer(k *key, previous pb.Outcome, resp *pb.ScheduleResponse) {
+	resp.Previous, resp.Generation, resp.DeadlineMs = previous, k.t.Value.generation, tx.wallMs(tx.deadlineOf(k.table, k.t))
+}
+
+// store is put, within the limits.
+func (tx *txn) store(k *key, s status, payload []byte) *refusal.Error {
+	if err := cmp.Or(tx.admit(), tx.checkGrowth(k, len(payload), len(s.details))); err != nil {
+		return err
+	}
+	tx.put(k, s, payload)
+	tx.counts.Scheduled++
+	return nil
+}
+
+// redeclare returns an existing timer's status under new options.
+func (tx *txn) redeclare(k *key, due deadline, priority flags, o *options) status {
+	f, d := &k.t.Value, k.detailsOf(k.t)
+	if d.everyMs != o.everyMs || d.cron != o.cron || d.zone != o.zone {
+		outstanding := f.state() == ready || f.has(flagSent) && f.state() != dead
+		if !outstanding {
+			return tx.arm(k, due, priority, o)
+		}
+		d.tick = 0 // the new ticks count from this firing
+	}
+	d.options = *o
+	return status{f.generation, f.deadline, f.flags&^flagPriority | priority, tx.encode(&d)}
+}
+
+func (tx *txn) reschedule(k *key, req *pb.RescheduleRequest, resp *pb.RescheduleResponse) *refusal.Error {
+	var o options
+	due, err := tx.requested(k.p, req.DelayMs, req.AtMs, &o)
+	if err = cmp.Or(err, checkGeneration(k, req.IfGeneration)); err != nil {
+		return err
+	}
+	if resp.Outcome = outcome(k.t); k.t == nil {
+		return nil
+	}
+	if k.t.Value.details != 0 {
+		o = k.detailsOf(k.t).options
+	}
+	tx.update(k.table, k.t, tx.arm(k, due, k.t.Value.flags&flagPriority, &o))
+	resp.Generation, resp.DeadlineMs = k.t.Value.generation, tx.wallMs(tx.deadlineOf(k.table, k.t))
+	tx.counts.Rescheduled++
+	return nil
+}
+
+func (tx *txn) stop(k *key, req *pb.StopRequest, resp *pb.StopResponse) *refusal.Error {
+	if err := checkGeneration(k, req.IfGeneration); err != nil {
+		return err
+	}
+	if resp.Outcome = outcome(k.t); k.t == nil {
+		return nil
+	}
+	f := &k.t.Value
+	if !f.has(flagSent) || f.has(flagDead) || req.Force {
+		tx.remove(k)
+		tx.counts.Stopped++
+	} else if d := k.detailsOf(k.t); d.repeats() {
+		// The firing stands, and is the last.
+		d.everyMs, d.cron, d.zone, d.tick = 0, "", "", 0
+		tx.update(k.table, k.t, status{f.generation, f.deadline, f.flags, tx.encode(&d)})
+	}
+	return nil
+}
+
+// checkGeneration lets a missing timer through, as its outcome says so.
+func checkGeneration(k *key, want uint64) *refusal.Error {
+	if want != 0 && k.t != nil && k.t.Value.generation != want {
+		return refusal.Errorf(pb.ReasonWrongGeneration, "timer %.40q has generation %d, not %d", k.id, k.t.Value.generation, want)
+	}
+	return nil
+}
+
+// restore makes a listed timer again, as a new generation.
+func (tx *txn) restore(k *key, req *pb.Timer, resp *pb.ScheduleResponse) *refusal.Error {
+	if req.State < 0 || req.State > dead {
+		return refusal.Invalid("state %d is not one of the four states", req.State)
+	}
+	if err := cmp.Or(tx.n.limits.checkPayload(req.Payload), checkOptions(req.Options), tx.checkInstant("deadline_ms", req.DeadlineMs)); err != nil {
+		return err
+	}
+	previous := outcome(k.t)
+	if k.t == nil {
+		d := details{
+			options:  optionsOf(req.Options),
+			failures: failures{int64(min(req.FailedAttempts, math.MaxUint32-1)), req.LastFailedMs, clipReason(req.LastError)},
+		}
+		s := status{tx.n.number(k.p), req.DeadlineMs * millisecond, flags(req.Options.GetPriority()), tx.encode(&d)}
+		if req.WallClock {
+			s.flags |= flagWall
+		} else {
+			s.deadline += k.p.origin - tx.offset
+			// Listing rounded the deadline down. Unless it had passed, only the end of that millisecond is never early.
+			if req.State != ready && req.State != inFlight {
+				s.deadline += millisecond - 1
+			}
+		}
+		if req.State == dead {
+			s.flags |= flagDead
+		}
+		if req.State == dead || req.State == inFlight || req.FailedAttempts > 0 {
+			s.flags |= flagSent
+		}
+		if err := tx.store(k, s, req.Payload); err != nil {
+			return err
+		}
+	}
+	tx.answer(k, previous, resp)
+	return nil
+}

@@ -1,0 +1,216 @@
+package postgres
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/timerd/timerd/internal/pgtest"
+	"github.com/timerd/timerd/internal/store/journal"
+	"github.com/timerd/timerd/internal/store/journal/journaltest"
+)
+
+const someoneWaitsForALock = `SELECT count(*) >= %d FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`
+
+func ignore(uint64, []byte) error { return nil }
+
+// filled acquires an empty partition and appends records 1 to last.
+func filled(t testing.TB, lease *Lease, partition int, last uint64) *Log {
+	t.Helper()
+	log := acquire(t, lease, partition)
+	journaltest.Expect(t, log, 1, 0)
+	journaltest.Append(t, log, 1, last, 10)
+	return log
+}
+
+// depose ends a lease behind its holder's back.
+func depose(t *testing.T, url string, lease *Lease) {
+	check(t, pgtest.Query(url, fmt.Sprintf(`DELETE FROM timerd_nodes WHERE id = %d`, lease.ID())))
+}
+
+func TestContract(t *testing.T) {
+	lease, partitions := newNode(t, pgtest.Shared(t).Database(t)), 0
+	journaltest.Run(t, func(t *testing.T) journaltest.Opener {
+		partitions++
+		return func() journal.Log { return acquire(t, lease, partitions) }
+	})
+}
+
+func TestDeposedOwnerIsFenced(t *testing.T) {
+	url := pgtest.Shared(t).Database(t)
+	old, successor := newNode(t, url), newNode(t, url)
+	appending, truncating, kept := filled(t, old, 0, 2), filled(t, old, 1, 2), filled(t, old, 2, 2)
+
+	_, err := tryAcquire(t, successor, 0)
+	expectError(t, err, ErrTaken)
+	depose(t, url, old)
+	taken := []*Log{acquire(t, successor, 0), acquire(t, successor, 1)}
+
+	expectError(t, truncating.Truncate(t.Context(), 2), ErrFenced)
+	// In one statement, each record has its own fate.
+	requests := []*appendRequest{
+		{log: appending, seq: 3, record: []byte("x"), done: make(chan error, 1)},
+		{log: kept, seq: 3, record: journaltest.Record(3, 10), done: make(chan error, 1)},
+	}
+	old.store.commit(requests)
+	expectError(t, <-requests[0].done, ErrFenced)
+	check(t, <-requests[1].done)
+	journaltest.Expect(t, acquire(t, successor, 2), 1, 3)
+
+	for _, log := range taken {
+		journaltest.Expect(t, log, 1, 2)
+	}
+	check(t, appending.Close())
+	journaltest.Append(t, taken[0], 3, 3, 10)
+	_, err = tryAcquire(t, old, 5)
+	expectError(t, err, ErrTaken)
+	expectError(t, old.Renew(t.Context(), Offer{}), ErrEvicted)
+	expectError(t, kept.Held(), ErrEvicted)
+}
+
+func TestTakeoverWaitsForAnAppendInProgress(t *testing.T) {
+	url := pgtest.Shared(t).Database(t)
+	old, successor := newNode(t, url), newNode(t, url)
+	log := filled(t, old, 0, 1)
+
+	// An uncommitted row with the same key holds the append up, after it has passed the fence.
+	blocker, err := pgx.Connect(t.Context(), url)
+	check(t, err)
+	_, err = blocker.Exec(t.Context(), `BEGIN; INSERT INTO timerd_journal (partition, epoch, seq, record) VALUES (0, 0, 2, '')`)
+	check(t, err)
+
+	var racing sync.WaitGroup
+	var taken *Log
+	var appendErr, acquireErr error
+	racing.Go(func() { appendErr = log.Append(t.Context(), 2, journaltest.Record(2, 10)) })
+	await(t, url, fmt.Sprintf(someoneWaitsForALock, 1))
+	depose(t, url, old)
+	racing.Go(func() { taken, acquireErr = tryAcquire(t, successor, 0) })
+	await(t, url, fmt.Sprintf(someoneWaitsForALock, 2))
+	check(t, blocker.Close(t.Context()))
+	racing.Wait()
+	check(t, errors.Join(appendErr, acquireErr))
+	journaltest.Expect(t, taken, 1, 2)
+}
+
+func TestEvictionSparesANodeThatRenewedAndBreaksTheLocksOfOneThatDidNot(t *testing.T) {
+	url := pgtest.Shared(t).Database(t)
+	frozen, successor := newNode(t, url), newNode(t, url)
+	filled(t, frozen, 0, 1)
+	conn, err := frozen.store.pool.Acquire(t.Context())
+	check(t, err)
+	defer conn.Release()
+	_, err = conn.Exec(t.Context(), `SET idle_in_transaction_session_timeout = 0; BEGIN; SELECT FROM timerd_partitions FOR SHARE`)
+	check(t, err)
+
+	check(t, frozen.Renew(t.Context(), Offer{}))
+	for renewals, want := range []bool{false, true} {
+		evicted, err := successor.store.Evict(t.Context(), Node{ID: frozen.ID(), Renewals: int64(renewals)})
+		if check(t, err); evicted != want {
+			t.Fatalf("having seen %d of 1 renewals, evicted is %v", renewals, evicted)
+		}
+	}
+	journaltest.Expect(t, acquire(t, successor, 0), 1, 1)
+}
+
+func TestLapsedLeaseEndsItsLogsForGood(t *testing.T) {
+	lease := newNode(t, pgtest.Shared(t).Database(t))
+	log := filled(t, lease, 0, 1)
+	// A time with no monotonic reading: only the wall clock shows it, as after a suspend.
+	longAgo := time.Now().Round(0).Add(-time.Hour)
+	lease.renewed.Store(&longAgo)
+	expectError(t, log.Held(), ErrLapsed)
+	check(t, lease.Renew(t.Context(), Offer{}))
+	check(t, lease.Held())
+	expectError(t, log.Append(t.Context(), 2, nil), ErrLapsed)
+}
+
+func TestMissingRecordsAreNoticed(t *testing.T) {
+	url := pgtest.Shared(t).Database(t)
+	lease := newNode(t, url)
+	filled(t, lease, 0, 3)
+	check(t, filled(t, lease, 1, 2).Truncate(t.Context(), 2))
+	shortened := filled(t, lease, 2, 2)
+	check(t, pgtest.Query(url, `DELETE FROM timerd_journal WHERE seq = 2`))
+
+	expectError(t, acquire(t, lease, 0).Replay(t.Context(), ignore), ErrDamaged)
+	expectError(t, acquire(t, lease, 1).Replay(t.Context(), ignore), ErrDamaged)
+	expectError(t, shortened.Append(t.Context(), 3, nil), ErrFenced)
+}
+
+func TestTableStaysBoundedUnderChurn(t *testing.T) {
+	url := pgtest.Shared(t).Database(t)
+	log, record := filled(t, newNode(t, url), 0, 0), journaltest.Record(0, 128<<10)
+	const perRound = 140 // more than one sweep's rows, and more than vacuum waits for
+	for round := range uint64(3) {
+		for i := range uint64(perRound) {
+			check(t, log.Append(t.Context(), round*perRound+i+1, record))
+		}
+		check(t, log.Truncate(t.Context(), (round+1)*perRound))
+		await(t, url, fmt.Sprintf(`SELECT pg_stat_get_vacuum_count(reltoastrelid) > %d FROM pg_class WHERE relname = 'timerd_journal'`, round))
+	}
+	var rows, size int
+	check(t, pgtest.Query(url, `SELECT count(*), pg_total_relation_size('timerd_journal') FROM timerd_journal`, &rows, &size))
+	if limit := 5 * perRound * len(record) / 2; rows != 1 || size > limit {
+		t.Errorf("%d rows take %d bytes, want 1 in at most %d", rows, size, limit)
+	}
+}
+
+func TestOnlyReplicatedAppendsSucceedAndTheySurviveFailover(t *testing.T) {
+	t.Parallel()
+	primary := pgtest.New(t)
+	standby := primary.Standby(t)
+	direct := primary.URL("postgres")
+	// The standby is named first, and must be passed over.
+	lease := newNode(t, pgtest.Via(direct, standby.Addr(), primary.Addr()))
+	log := filled(t, lease, 0, 3)
+
+	standby.Stop()
+	result := make(chan error)
+	go func() { result <- log.Append(t.Context(), 4, journaltest.Record(4, 10)) }()
+	await(t, direct, `SELECT count(pg_cancel_backend(pid)) > 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query LIKE '%INSERT INTO timerd_journal%'`)
+	if err := <-result; !strings.Contains(fmt.Sprint(err), "synchronous replication") {
+		t.Fatalf("a commit that no standby has returned %v", err)
+	}
+
+	primary.Crash()
+	check(t, standby.Restart())
+	check(t, standby.Promote())
+	if lease.Renew(t.Context(), Offer{}) == nil {
+		t.Fatal("renewed on a connection to the old primary")
+	}
+	check(t, lease.Renew(t.Context(), Offer{}))
+	log = acquire(t, lease, 0)
+	journaltest.Expect(t, log, 1, 3)
+	journaltest.Append(t, log, 4, 4, 10)
+}
+
+// Each writer is a partition; a size of 2200 is its part of a batch of 500 operations.
+func BenchmarkAppend(b *testing.B) {
+	for _, load := range []struct{ writers, size int }{{1, 100}, {16, 2200}, {16, 8800}, {1, 32 << 10}} {
+		b.Run(fmt.Sprintf("%dx%d", load.writers, load.size), func(b *testing.B) {
+			lease, record := newNode(b, pgtest.Shared(b).Database(b)), journaltest.Record(0, load.size)
+			var logs []*Log
+			for partition := range load.writers {
+				logs = append(logs, filled(b, lease, partition, 0))
+			}
+			b.SetBytes(int64(load.writers * load.size))
+			for seq := uint64(1); b.Loop(); seq++ {
+				var appending sync.WaitGroup
+				for _, log := range logs {
+					appending.Go(func() {
+						if err := log.Append(b.Context(), seq, record); err != nil {
+							b.Error(err)
+						}
+					})
+				}
+				appending.Wait()
+			}
+		})
+	}
+}
