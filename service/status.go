@@ -19,6 +19,7 @@ var codeOf = map[string]codes.Code{
 	pb.ReasonTooManyStreams:   codes.ResourceExhausted,
 	pb.ReasonQueueFull:        codes.ResourceExhausted,
 	pb.ReasonMemoryFull:       codes.ResourceExhausted,
+	pb.ReasonDiskFull:         codes.ResourceExhausted,
 	pb.ReasonUnauthenticated:  codes.Unauthenticated,
 	pb.ReasonPermissionDenied: codes.PermissionDenied,
 	pb.ReasonNotServing:       codes.Aborted,

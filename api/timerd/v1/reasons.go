@@ -14,6 +14,7 @@ const (
 	ReasonTooManyStreams   = "TOO_MANY_STREAMS"  // RESOURCE_EXHAUSTED
 	ReasonQueueFull        = "QUEUE_FULL"        // RESOURCE_EXHAUSTED
 	ReasonMemoryFull       = "MEMORY_FULL"       // RESOURCE_EXHAUSTED
+	ReasonDiskFull         = "DISK_FULL"         // RESOURCE_EXHAUSTED
 	ReasonUnauthenticated  = "UNAUTHENTICATED"   // UNAUTHENTICATED
 	ReasonPermissionDenied = "PERMISSION_DENIED" // PERMISSION_DENIED
 	ReasonNotServing       = "NOT_SERVING"       // ABORTED: not applied, so send it again

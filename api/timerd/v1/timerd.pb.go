@@ -143,7 +143,7 @@ const (
 	Outcome_OUTCOME_UNSPECIFIED Outcome = 0
 	Outcome_OUTCOME_IN_TIME     Outcome = 1 // No consumer has seen that generation, and none will.
 	Outcome_OUTCOME_TOO_LATE    Outcome = 2 // It was sent to a consumer, or may have been before a restart.
-	Outcome_OUTCOME_NOT_FOUND   Outcome = 3 // There was no such timer.
+	Outcome_OUTCOME_NOT_FOUND   Outcome = 3 // There was no such timer, or Reschedule found it stopped.
 )
 
 // Enum value maps for Outcome.
@@ -196,7 +196,8 @@ const (
 	IfExists_IF_EXISTS_KEEP        IfExists = 1 // Leave the existing timer as it is, and describe it.
 	IfExists_IF_EXISTS_REPLACE     IfExists = 2 // Replace it in one step, superseding any outstanding firing.
 	// For declaring a repeating timer at every start-up: set the payload and options, keep any
-	// outstanding firing, and keep the deadline unless the period or cron changed.
+	// outstanding firing, and keep the deadline unless the period or cron changed. A stopped
+	// repeating timer resumes its ticks. A dead timer or a stopped one-shot is replaced.
 	IfExists_IF_EXISTS_UPDATE IfExists = 3
 )
 
@@ -444,9 +445,12 @@ func (x *Options) GetGraceMs() int64 {
 type ScheduleResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How things stood with the timer that had this name. NOT_FOUND means that this one is new.
-	Previous      Outcome `protobuf:"varint,1,opt,name=previous,proto3,enum=timerd.v1.Outcome" json:"previous,omitempty"`
-	Generation    uint64  `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
-	DeadlineMs    int64   `protobuf:"varint,3,opt,name=deadline_ms,json=deadlineMs,proto3" json:"deadline_ms,omitempty"`
+	Previous   Outcome `protobuf:"varint,1,opt,name=previous,proto3,enum=timerd.v1.Outcome" json:"previous,omitempty"`
+	Generation uint64  `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	DeadlineMs int64   `protobuf:"varint,3,opt,name=deadline_ms,json=deadlineMs,proto3" json:"deadline_ms,omitempty"`
+	// As in Timer, after the call. KEEP can keep a timer that is dead or stopped.
+	State         State `protobuf:"varint,4,opt,name=state,proto3,enum=timerd.v1.State" json:"state,omitempty"`
+	Stopped       bool  `protobuf:"varint,5,opt,name=stopped,proto3" json:"stopped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -500,6 +504,20 @@ func (x *ScheduleResponse) GetDeadlineMs() int64 {
 		return x.DeadlineMs
 	}
 	return 0
+}
+
+func (x *ScheduleResponse) GetState() State {
+	if x != nil {
+		return x.State
+	}
+	return State_STATE_UNSPECIFIED
+}
+
+func (x *ScheduleResponse) GetStopped() bool {
+	if x != nil {
+		return x.Stopped
+	}
+	return false
 }
 
 type RescheduleRequest struct {
@@ -765,7 +783,11 @@ type WatchRequest struct {
 	// An unacked firing is sent again after this long. Zero means 30 s.
 	AckTimeoutMs int64 `protobuf:"varint,3,opt,name=ack_timeout_ms,json=ackTimeoutMs,proto3" json:"ack_timeout_ms,omitempty"`
 	// If set, watch this timer alone, ahead of the queue's other watchers.
-	Id            string `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
+	Id string `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
+	// If set, send this many firings in all. The stream then stays open, so that they stay held.
+	MaxFirings uint32 `protobuf:"varint,5,opt,name=max_firings,json=maxFirings,proto3" json:"max_firings,omitempty"`
+	// Any name, of up to 128 bytes, that stays the same when this consumer reconnects. See ExtendRequest.
+	Consumer      string `protobuf:"bytes,6,opt,name=consumer,proto3" json:"consumer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -828,6 +850,20 @@ func (x *WatchRequest) GetId() string {
 	return ""
 }
 
+func (x *WatchRequest) GetMaxFirings() uint32 {
+	if x != nil {
+		return x.MaxFirings
+	}
+	return 0
+}
+
+func (x *WatchRequest) GetConsumer() string {
+	if x != nil {
+		return x.Consumer
+	}
+	return ""
+}
+
 type WatchResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Firings       []*Firing              `protobuf:"bytes,1,rep,name=firings,proto3" json:"firings,omitempty"`
@@ -880,7 +916,8 @@ type Firing struct {
 	Generation uint64 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
 	Payload    []byte `protobuf:"bytes,3,opt,name=payload,proto3" json:"payload,omitempty"`
 	DeadlineMs int64  `protobuf:"varint,4,opt,name=deadline_ms,json=deadlineMs,proto3" json:"deadline_ms,omitempty"`
-	// One more than the failed attempts. A lost watcher or a restart spends none.
+	// One more than the failed attempts. A restart spends none. Nor does a lost
+	// connection, unless this firing keeps being the one that is lost with it.
 	Attempt uint32 `protobuf:"varint,5,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// Ticks of a repeating timer that were skipped before this one.
 	Missed uint64 `protobuf:"varint,6,opt,name=missed,proto3" json:"missed,omitempty"`
@@ -1143,7 +1180,7 @@ type NackRequest struct {
 	Receipt *Receipt               `protobuf:"bytes,2,opt,name=receipt,proto3" json:"receipt,omitempty"`
 	// Its first 1 KiB is kept as Timer.last_error.
 	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
-	// Zero means exponential backoff with jitter, from 1 s to 5 min.
+	// Zero means exponential backoff with jitter, from 1 s to 5 min. It is capped at 100 years.
 	RetryAfterMs int64 `protobuf:"varint,4,opt,name=retry_after_ms,json=retryAfterMs,proto3" json:"retry_after_ms,omitempty"`
 	// Give up now, whatever attempts remain.
 	GiveUp        bool `protobuf:"varint,5,opt,name=give_up,json=giveUp,proto3" json:"give_up,omitempty"`
@@ -1264,7 +1301,7 @@ type SnoozeRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Queue   string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
 	Receipt *Receipt               `protobuf:"bytes,2,opt,name=receipt,proto3" json:"receipt,omitempty"`
-	// Zero yields to more urgent firings and keeps this one's place in line.
+	// Zero yields to more urgent firings and keeps this one's place in line. It is capped at 100 years.
 	DelayMs int64 `protobuf:"varint,3,opt,name=delay_ms,json=delayMs,proto3" json:"delay_ms,omitempty"`
 	// If set, replaces the payload, to carry progress forward.
 	Payload       []byte `protobuf:"bytes,4,opt,name=payload,proto3,oneof" json:"payload,omitempty"`
@@ -1375,9 +1412,13 @@ func (x *SnoozeResponse) GetStale() bool {
 }
 
 type ExtendRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Queue         string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
-	Receipts      []*Receipt             `protobuf:"bytes,2,rep,name=receipts,proto3" json:"receipts,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Queue    string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
+	Receipts []*Receipt             `protobuf:"bytes,2,rep,name=receipts,proto3" json:"receipts,omitempty"`
+	// The consumer is stopping: the streams that sent these are to send no more.
+	Draining bool `protobuf:"varint,3,opt,name=draining,proto3" json:"draining,omitempty"`
+	// As in WatchRequest. A firing that was sent again to the same consumer is stale, but not revoked.
+	Consumer      string `protobuf:"bytes,4,opt,name=consumer,proto3" json:"consumer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1426,9 +1467,26 @@ func (x *ExtendRequest) GetReceipts() []*Receipt {
 	return nil
 }
 
+func (x *ExtendRequest) GetDraining() bool {
+	if x != nil {
+		return x.Draining
+	}
+	return false
+}
+
+func (x *ExtendRequest) GetConsumer() string {
+	if x != nil {
+		return x.Consumer
+	}
+	return ""
+}
+
 type ExtendResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Stale         []*Receipt             `protobuf:"bytes,1,rep,name=stale,proto3" json:"stale,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Stale []*Receipt             `protobuf:"bytes,1,rep,name=stale,proto3" json:"stale,omitempty"`
+	// Those of stale whose work should be abandoned: the same generation went to another
+	// consumer, or was force-stopped or purged. A newer generation revokes nothing.
+	Revoked       []*Receipt `protobuf:"bytes,2,rep,name=revoked,proto3" json:"revoked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1470,6 +1528,118 @@ func (x *ExtendResponse) GetStale() []*Receipt {
 	return nil
 }
 
+func (x *ExtendResponse) GetRevoked() []*Receipt {
+	if x != nil {
+		return x.Revoked
+	}
+	return nil
+}
+
+type ReleaseRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Queue    string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
+	Receipts []*Receipt             `protobuf:"bytes,2,rep,name=receipts,proto3" json:"receipts,omitempty"`
+	// As in ExtendRequest.
+	Draining      bool `protobuf:"varint,3,opt,name=draining,proto3" json:"draining,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseRequest) Reset() {
+	*x = ReleaseRequest{}
+	mi := &file_timerd_v1_timerd_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseRequest) ProtoMessage() {}
+
+func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_timerd_v1_timerd_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
+func (*ReleaseRequest) Descriptor() ([]byte, []int) {
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ReleaseRequest) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *ReleaseRequest) GetReceipts() []*Receipt {
+	if x != nil {
+		return x.Receipts
+	}
+	return nil
+}
+
+func (x *ReleaseRequest) GetDraining() bool {
+	if x != nil {
+		return x.Draining
+	}
+	return false
+}
+
+type ReleaseResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Stale         []*Receipt             `protobuf:"bytes,1,rep,name=stale,proto3" json:"stale,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseResponse) Reset() {
+	*x = ReleaseResponse{}
+	mi := &file_timerd_v1_timerd_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseResponse) ProtoMessage() {}
+
+func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_timerd_v1_timerd_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
+func (*ReleaseResponse) Descriptor() ([]byte, []int) {
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ReleaseResponse) GetStale() []*Receipt {
+	if x != nil {
+		return x.Stale
+	}
+	return nil
+}
+
 // The lists are applied in this order, each from first to last. Each item succeeds or fails alone.
 type BatchRequest struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -1482,14 +1652,15 @@ type BatchRequest struct {
 	Extends     []*ExtendRequest       `protobuf:"bytes,7,rep,name=extends,proto3" json:"extends,omitempty"`
 	// Each re-creates a listed timer with its state, and is answered as Schedule with KEEP is.
 	// It gets a new generation, and one that was IN_FLIGHT is READY.
-	Restores      []*Timer `protobuf:"bytes,8,rep,name=restores,proto3" json:"restores,omitempty"`
+	Restores      []*Timer          `protobuf:"bytes,8,rep,name=restores,proto3" json:"restores,omitempty"`
+	Releases      []*ReleaseRequest `protobuf:"bytes,9,rep,name=releases,proto3" json:"releases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BatchRequest) Reset() {
 	*x = BatchRequest{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[19]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1501,7 +1672,7 @@ func (x *BatchRequest) String() string {
 func (*BatchRequest) ProtoMessage() {}
 
 func (x *BatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[19]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1514,7 +1685,7 @@ func (x *BatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchRequest.ProtoReflect.Descriptor instead.
 func (*BatchRequest) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{19}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *BatchRequest) GetSchedules() []*ScheduleRequest {
@@ -1573,6 +1744,13 @@ func (x *BatchRequest) GetRestores() []*Timer {
 	return nil
 }
 
+func (x *BatchRequest) GetReleases() []*ReleaseRequest {
+	if x != nil {
+		return x.Releases
+	}
+	return nil
+}
+
 // Each list answers the request's list, item for item. A failed item is empty, and is in errors.
 type BatchResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1584,6 +1762,7 @@ type BatchResponse struct {
 	Snoozes       []*SnoozeResponse      `protobuf:"bytes,6,rep,name=snoozes,proto3" json:"snoozes,omitempty"`
 	Extends       []*ExtendResponse      `protobuf:"bytes,7,rep,name=extends,proto3" json:"extends,omitempty"`
 	Restores      []*ScheduleResponse    `protobuf:"bytes,8,rep,name=restores,proto3" json:"restores,omitempty"`
+	Releases      []*ReleaseResponse     `protobuf:"bytes,9,rep,name=releases,proto3" json:"releases,omitempty"`
 	Errors        []*Error               `protobuf:"bytes,15,rep,name=errors,proto3" json:"errors,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1591,7 +1770,7 @@ type BatchResponse struct {
 
 func (x *BatchResponse) Reset() {
 	*x = BatchResponse{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[20]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1603,7 +1782,7 @@ func (x *BatchResponse) String() string {
 func (*BatchResponse) ProtoMessage() {}
 
 func (x *BatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[20]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1616,7 +1795,7 @@ func (x *BatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchResponse.ProtoReflect.Descriptor instead.
 func (*BatchResponse) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{20}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *BatchResponse) GetSchedules() []*ScheduleResponse {
@@ -1675,6 +1854,13 @@ func (x *BatchResponse) GetRestores() []*ScheduleResponse {
 	return nil
 }
 
+func (x *BatchResponse) GetReleases() []*ReleaseResponse {
+	if x != nil {
+		return x.Releases
+	}
+	return nil
+}
+
 func (x *BatchResponse) GetErrors() []*Error {
 	if x != nil {
 		return x.Errors
@@ -1698,7 +1884,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[21]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1710,7 +1896,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[21]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1723,7 +1909,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{21}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Error) GetList() string {
@@ -1776,13 +1962,19 @@ type Timer struct {
 	FailedAttempts uint32   `protobuf:"varint,9,opt,name=failed_attempts,json=failedAttempts,proto3" json:"failed_attempts,omitempty"`
 	LastError      string   `protobuf:"bytes,10,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
 	LastFailedMs   int64    `protobuf:"varint,11,opt,name=last_failed_ms,json=lastFailedMs,proto3" json:"last_failed_ms,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// A Stop came too late. The timer ends once its outstanding firing is acked or snoozed.
+	Stopped bool `protobuf:"varint,12,opt,name=stopped,proto3" json:"stopped,omitempty"`
+	// The tick that a repeating timer's later ticks count from, if that is not deadline_ms.
+	TickMs int64 `protobuf:"varint,13,opt,name=tick_ms,json=tickMs,proto3" json:"tick_ms,omitempty"`
+	// How many ticks of a repeating timer have run out of attempts since one was last acked.
+	TicksGivenUp  uint32 `protobuf:"varint,14,opt,name=ticks_given_up,json=ticksGivenUp,proto3" json:"ticks_given_up,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Timer) Reset() {
 	*x = Timer{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[22]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1794,7 +1986,7 @@ func (x *Timer) String() string {
 func (*Timer) ProtoMessage() {}
 
 func (x *Timer) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[22]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1807,7 +1999,7 @@ func (x *Timer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Timer.ProtoReflect.Descriptor instead.
 func (*Timer) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{22}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Timer) GetQueue() string {
@@ -1887,6 +2079,27 @@ func (x *Timer) GetLastFailedMs() int64 {
 	return 0
 }
 
+func (x *Timer) GetStopped() bool {
+	if x != nil {
+		return x.Stopped
+	}
+	return false
+}
+
+func (x *Timer) GetTickMs() int64 {
+	if x != nil {
+		return x.TickMs
+	}
+	return 0
+}
+
+func (x *Timer) GetTicksGivenUp() uint32 {
+	if x != nil {
+		return x.TicksGivenUp
+	}
+	return 0
+}
+
 type GetRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Queue         string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
@@ -1897,7 +2110,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[23]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1909,7 +2122,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[23]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1922,7 +2135,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{23}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetRequest) GetQueue() string {
@@ -1948,7 +2161,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[24]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1960,7 +2173,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[24]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1973,7 +2186,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{24}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GetResponse) GetTimer() *Timer {
@@ -1994,7 +2207,7 @@ type Filter struct {
 
 func (x *Filter) Reset() {
 	*x = Filter{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[25]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2006,7 +2219,7 @@ func (x *Filter) String() string {
 func (*Filter) ProtoMessage() {}
 
 func (x *Filter) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[25]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2019,7 +2232,7 @@ func (x *Filter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Filter.ProtoReflect.Descriptor instead.
 func (*Filter) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{25}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Filter) GetIdPrefix() string {
@@ -2056,7 +2269,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[26]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2068,7 +2281,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[26]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2081,7 +2294,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{26}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListRequest) GetQueue() string {
@@ -2123,7 +2336,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[27]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2135,7 +2348,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[27]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2148,7 +2361,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{27}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListResponse) GetTimers() []*Timer {
@@ -2179,7 +2392,7 @@ type PurgeRequest struct {
 
 func (x *PurgeRequest) Reset() {
 	*x = PurgeRequest{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[28]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2191,7 +2404,7 @@ func (x *PurgeRequest) String() string {
 func (*PurgeRequest) ProtoMessage() {}
 
 func (x *PurgeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[28]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2204,7 +2417,7 @@ func (x *PurgeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeRequest.ProtoReflect.Descriptor instead.
 func (*PurgeRequest) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{28}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *PurgeRequest) GetQueue() string {
@@ -2244,7 +2457,7 @@ type PurgeResponse struct {
 
 func (x *PurgeResponse) Reset() {
 	*x = PurgeResponse{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[29]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2256,7 +2469,7 @@ func (x *PurgeResponse) String() string {
 func (*PurgeResponse) ProtoMessage() {}
 
 func (x *PurgeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[29]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2269,7 +2482,7 @@ func (x *PurgeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeResponse.ProtoReflect.Descriptor instead.
 func (*PurgeResponse) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{29}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *PurgeResponse) GetRemoved() uint64 {
@@ -2290,7 +2503,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[30]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2302,7 +2515,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[30]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2315,7 +2528,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{30}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *PauseRequest) GetQueue() string {
@@ -2340,7 +2553,7 @@ type PauseResponse struct {
 
 func (x *PauseResponse) Reset() {
 	*x = PauseResponse{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[31]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2352,7 +2565,7 @@ func (x *PauseResponse) String() string {
 func (*PauseResponse) ProtoMessage() {}
 
 func (x *PauseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[31]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2365,7 +2578,7 @@ func (x *PauseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
 func (*PauseResponse) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{31}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{33}
 }
 
 type StatsRequest struct {
@@ -2376,7 +2589,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[32]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2388,7 +2601,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[32]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2401,7 +2614,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{32}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{34}
 }
 
 type StatsResponse struct {
@@ -2418,7 +2631,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[33]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2430,7 +2643,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[33]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2443,7 +2656,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{33}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *StatsResponse) GetQueues() []*QueueStats {
@@ -2490,7 +2703,7 @@ type NodeStats struct {
 
 func (x *NodeStats) Reset() {
 	*x = NodeStats{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[34]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2502,7 +2715,7 @@ func (x *NodeStats) String() string {
 func (*NodeStats) ProtoMessage() {}
 
 func (x *NodeStats) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[34]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2515,7 +2728,7 @@ func (x *NodeStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStats.ProtoReflect.Descriptor instead.
 func (*NodeStats) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{34}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *NodeStats) GetAddress() string {
@@ -2570,13 +2783,15 @@ type QueueStats struct {
 	Watchers      uint32                 `protobuf:"varint,6,opt,name=watchers,proto3" json:"watchers,omitempty"`
 	OldestReadyMs int64                  `protobuf:"varint,7,opt,name=oldest_ready_ms,json=oldestReadyMs,proto3" json:"oldest_ready_ms,omitempty"`
 	Paused        bool                   `protobuf:"varint,8,opt,name=paused,proto3" json:"paused,omitempty"`
+	// Ticks of repeating timers that have run out of attempts since the nodes started.
+	TicksGivenUp  uint64 `protobuf:"varint,9,opt,name=ticks_given_up,json=ticksGivenUp,proto3" json:"ticks_given_up,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *QueueStats) Reset() {
 	*x = QueueStats{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[35]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2588,7 +2803,7 @@ func (x *QueueStats) String() string {
 func (*QueueStats) ProtoMessage() {}
 
 func (x *QueueStats) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[35]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2601,7 +2816,7 @@ func (x *QueueStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueStats.ProtoReflect.Descriptor instead.
 func (*QueueStats) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{35}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *QueueStats) GetQueue() string {
@@ -2660,6 +2875,13 @@ func (x *QueueStats) GetPaused() bool {
 	return false
 }
 
+func (x *QueueStats) GetTicksGivenUp() uint64 {
+	if x != nil {
+		return x.TicksGivenUp
+	}
+	return 0
+}
+
 type ShardStats struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Shard         uint32                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
@@ -2671,7 +2893,7 @@ type ShardStats struct {
 
 func (x *ShardStats) Reset() {
 	*x = ShardStats{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[36]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2683,7 +2905,7 @@ func (x *ShardStats) String() string {
 func (*ShardStats) ProtoMessage() {}
 
 func (x *ShardStats) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[36]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2696,7 +2918,7 @@ func (x *ShardStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardStats.ProtoReflect.Descriptor instead.
 func (*ShardStats) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{36}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ShardStats) GetShard() uint32 {
@@ -2742,60 +2964,65 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\fmax_attempts\x18\x05 \x01(\rR\vmaxAttempts\x12 \n" +
 	"\fmax_delay_ms\x18\x06 \x01(\x03R\n" +
 	"maxDelayMs\x12\x19\n" +
-	"\bgrace_ms\x18\a \x01(\x03R\agraceMs\"\x83\x01\n" +
+	"\bgrace_ms\x18\a \x01(\x03R\agraceMs\"\xc9\x01\n" +
 	"\x10ScheduleResponse\x12.\n" +
-	"\bprevious\x18\x01 \x01(\x0e2\x12.timerd.v1.OutcomeR\bprevious\x12\x1e\n" +
+	"\bprevious\x18\x01 \x01(\x0e2\x12.timerd.v1.OutcomeR\bprevious\x12\"\n" +
 	"\n" +
-	"generation\x18\x02 \x01(\x04R\n" +
+	"generation\x18\x02 \x01(\x04B\x020\x01R\n" +
 	"generation\x12\x1f\n" +
 	"\vdeadline_ms\x18\x03 \x01(\x03R\n" +
-	"deadlineMs\"\xa0\x01\n" +
+	"deadlineMs\x12&\n" +
+	"\x05state\x18\x04 \x01(\x0e2\x10.timerd.v1.StateR\x05state\x12\x18\n" +
+	"\astopped\x18\x05 \x01(\bR\astopped\"\xa4\x01\n" +
 	"\x11RescheduleRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1e\n" +
 	"\bdelay_ms\x18\x03 \x01(\x03H\x00R\adelayMs\x88\x01\x01\x12\x13\n" +
-	"\x05at_ms\x18\x04 \x01(\x03R\x04atMs\x12#\n" +
-	"\rif_generation\x18\x05 \x01(\x04R\fifGenerationB\v\n" +
-	"\t_delay_ms\"\x83\x01\n" +
+	"\x05at_ms\x18\x04 \x01(\x03R\x04atMs\x12'\n" +
+	"\rif_generation\x18\x05 \x01(\x04B\x020\x01R\fifGenerationB\v\n" +
+	"\t_delay_ms\"\x87\x01\n" +
 	"\x12RescheduleResponse\x12,\n" +
-	"\aoutcome\x18\x01 \x01(\x0e2\x12.timerd.v1.OutcomeR\aoutcome\x12\x1e\n" +
+	"\aoutcome\x18\x01 \x01(\x0e2\x12.timerd.v1.OutcomeR\aoutcome\x12\"\n" +
 	"\n" +
-	"generation\x18\x02 \x01(\x04R\n" +
+	"generation\x18\x02 \x01(\x04B\x020\x01R\n" +
 	"generation\x12\x1f\n" +
 	"\vdeadline_ms\x18\x03 \x01(\x03R\n" +
-	"deadlineMs\"n\n" +
+	"deadlineMs\"r\n" +
 	"\vStopRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\x12#\n" +
-	"\rif_generation\x18\x03 \x01(\x04R\fifGeneration\x12\x14\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12'\n" +
+	"\rif_generation\x18\x03 \x01(\x04B\x020\x01R\fifGeneration\x12\x14\n" +
 	"\x05force\x18\x04 \x01(\bR\x05force\"<\n" +
 	"\fStopResponse\x12,\n" +
-	"\aoutcome\x18\x01 \x01(\x0e2\x12.timerd.v1.OutcomeR\aoutcome\"~\n" +
+	"\aoutcome\x18\x01 \x01(\x0e2\x12.timerd.v1.OutcomeR\aoutcome\"\xbb\x01\n" +
 	"\fWatchRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\"\n" +
 	"\rmax_in_flight\x18\x02 \x01(\rR\vmaxInFlight\x12$\n" +
 	"\x0eack_timeout_ms\x18\x03 \x01(\x03R\fackTimeoutMs\x12\x0e\n" +
-	"\x02id\x18\x04 \x01(\tR\x02id\"<\n" +
+	"\x02id\x18\x04 \x01(\tR\x02id\x12\x1f\n" +
+	"\vmax_firings\x18\x05 \x01(\rR\n" +
+	"maxFirings\x12\x1a\n" +
+	"\bconsumer\x18\x06 \x01(\tR\bconsumer\"<\n" +
 	"\rWatchResponse\x12+\n" +
-	"\afirings\x18\x01 \x03(\v2\x11.timerd.v1.FiringR\afirings\"\xdb\x01\n" +
+	"\afirings\x18\x01 \x03(\v2\x11.timerd.v1.FiringR\afirings\"\xe3\x01\n" +
 	"\x06Firing\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\n" +
-	"generation\x18\x02 \x01(\x04R\n" +
+	"generation\x18\x02 \x01(\x04B\x020\x01R\n" +
 	"generation\x12\x18\n" +
 	"\apayload\x18\x03 \x01(\fR\apayload\x12\x1f\n" +
 	"\vdeadline_ms\x18\x04 \x01(\x03R\n" +
 	"deadlineMs\x12\x18\n" +
 	"\aattempt\x18\x05 \x01(\rR\aattempt\x12\x16\n" +
 	"\x06missed\x18\x06 \x01(\x04R\x06missed\x12\x18\n" +
-	"\aoverdue\x18\a \x01(\bR\aoverdue\x12\x1a\n" +
-	"\bdelivery\x18\b \x01(\x04R\bdelivery\"U\n" +
+	"\aoverdue\x18\a \x01(\bR\aoverdue\x12\x1e\n" +
+	"\bdelivery\x18\b \x01(\x04B\x020\x01R\bdelivery\"]\n" +
 	"\aReceipt\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\n" +
-	"generation\x18\x02 \x01(\x04R\n" +
-	"generation\x12\x1a\n" +
-	"\bdelivery\x18\x03 \x01(\x04R\bdelivery\"R\n" +
+	"generation\x18\x02 \x01(\x04B\x020\x01R\n" +
+	"generation\x12\x1e\n" +
+	"\bdelivery\x18\x03 \x01(\x04B\x020\x01R\bdelivery\"R\n" +
 	"\n" +
 	"AckRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12.\n" +
@@ -2818,12 +3045,21 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\n" +
 	"\b_payload\"&\n" +
 	"\x0eSnoozeResponse\x12\x14\n" +
-	"\x05stale\x18\x01 \x01(\bR\x05stale\"U\n" +
+	"\x05stale\x18\x01 \x01(\bR\x05stale\"\x8d\x01\n" +
 	"\rExtendRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12.\n" +
-	"\breceipts\x18\x02 \x03(\v2\x12.timerd.v1.ReceiptR\breceipts\":\n" +
+	"\breceipts\x18\x02 \x03(\v2\x12.timerd.v1.ReceiptR\breceipts\x12\x1a\n" +
+	"\bdraining\x18\x03 \x01(\bR\bdraining\x12\x1a\n" +
+	"\bconsumer\x18\x04 \x01(\tR\bconsumer\"h\n" +
 	"\x0eExtendResponse\x12(\n" +
-	"\x05stale\x18\x01 \x03(\v2\x12.timerd.v1.ReceiptR\x05stale\"\xa5\x03\n" +
+	"\x05stale\x18\x01 \x03(\v2\x12.timerd.v1.ReceiptR\x05stale\x12,\n" +
+	"\arevoked\x18\x02 \x03(\v2\x12.timerd.v1.ReceiptR\arevoked\"r\n" +
+	"\x0eReleaseRequest\x12\x14\n" +
+	"\x05queue\x18\x01 \x01(\tR\x05queue\x12.\n" +
+	"\breceipts\x18\x02 \x03(\v2\x12.timerd.v1.ReceiptR\breceipts\x12\x1a\n" +
+	"\bdraining\x18\x03 \x01(\bR\bdraining\";\n" +
+	"\x0fReleaseResponse\x12(\n" +
+	"\x05stale\x18\x01 \x03(\v2\x12.timerd.v1.ReceiptR\x05stale\"\xdc\x03\n" +
 	"\fBatchRequest\x128\n" +
 	"\tschedules\x18\x01 \x03(\v2\x1a.timerd.v1.ScheduleRequestR\tschedules\x12>\n" +
 	"\vreschedules\x18\x02 \x03(\v2\x1c.timerd.v1.RescheduleRequestR\vreschedules\x12,\n" +
@@ -2832,7 +3068,8 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\x05nacks\x18\x05 \x03(\v2\x16.timerd.v1.NackRequestR\x05nacks\x122\n" +
 	"\asnoozes\x18\x06 \x03(\v2\x18.timerd.v1.SnoozeRequestR\asnoozes\x122\n" +
 	"\aextends\x18\a \x03(\v2\x18.timerd.v1.ExtendRequestR\aextends\x12,\n" +
-	"\brestores\x18\b \x03(\v2\x10.timerd.v1.TimerR\brestores\"\xe2\x03\n" +
+	"\brestores\x18\b \x03(\v2\x10.timerd.v1.TimerR\brestores\x125\n" +
+	"\breleases\x18\t \x03(\v2\x19.timerd.v1.ReleaseRequestR\breleases\"\x9a\x04\n" +
 	"\rBatchResponse\x129\n" +
 	"\tschedules\x18\x01 \x03(\v2\x1b.timerd.v1.ScheduleResponseR\tschedules\x12?\n" +
 	"\vreschedules\x18\x02 \x03(\v2\x1d.timerd.v1.RescheduleResponseR\vreschedules\x12-\n" +
@@ -2841,19 +3078,20 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\x05nacks\x18\x05 \x03(\v2\x17.timerd.v1.NackResponseR\x05nacks\x123\n" +
 	"\asnoozes\x18\x06 \x03(\v2\x19.timerd.v1.SnoozeResponseR\asnoozes\x123\n" +
 	"\aextends\x18\a \x03(\v2\x19.timerd.v1.ExtendResponseR\aextends\x127\n" +
-	"\brestores\x18\b \x03(\v2\x1b.timerd.v1.ScheduleResponseR\brestores\x12(\n" +
+	"\brestores\x18\b \x03(\v2\x1b.timerd.v1.ScheduleResponseR\brestores\x126\n" +
+	"\breleases\x18\t \x03(\v2\x1a.timerd.v1.ReleaseResponseR\breleases\x12(\n" +
 	"\x06errors\x18\x0f \x03(\v2\x10.timerd.v1.ErrorR\x06errors\"w\n" +
 	"\x05Error\x12\x12\n" +
 	"\x04list\x18\x01 \x01(\tR\x04list\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\rR\x05index\x12\x12\n" +
 	"\x04code\x18\x03 \x01(\x05R\x04code\x12\x18\n" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12\x16\n" +
-	"\x06reason\x18\x05 \x01(\tR\x06reason\"\xeb\x02\n" +
+	"\x06reason\x18\x05 \x01(\tR\x06reason\"\xc8\x03\n" +
 	"\x05Timer\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1e\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\x12\"\n" +
 	"\n" +
-	"generation\x18\x03 \x01(\x04R\n" +
+	"generation\x18\x03 \x01(\x04B\x020\x01R\n" +
 	"generation\x12&\n" +
 	"\x05state\x18\x04 \x01(\x0e2\x10.timerd.v1.StateR\x05state\x12\x1f\n" +
 	"\vdeadline_ms\x18\x05 \x01(\x03R\n" +
@@ -2866,7 +3104,10 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\n" +
 	"last_error\x18\n" +
 	" \x01(\tR\tlastError\x12$\n" +
-	"\x0elast_failed_ms\x18\v \x01(\x03R\flastFailedMs\"2\n" +
+	"\x0elast_failed_ms\x18\v \x01(\x03R\flastFailedMs\x12\x18\n" +
+	"\astopped\x18\f \x01(\bR\astopped\x12\x17\n" +
+	"\atick_ms\x18\r \x01(\x03R\x06tickMs\x12$\n" +
+	"\x0eticks_given_up\x18\x0e \x01(\rR\fticksGivenUp\"2\n" +
 	"\n" +
 	"GetRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x0e\n" +
@@ -2911,7 +3152,7 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\bacquired\x18\x03 \x01(\x04R\bacquired\x12\x1a\n" +
 	"\breleased\x18\x04 \x01(\x04R\breleased\x12\x12\n" +
 	"\x04lost\x18\x05 \x01(\x04R\x04lost\x12\x14\n" +
-	"\x05error\x18\x06 \x01(\tR\x05error\"\xdf\x01\n" +
+	"\x05error\x18\x06 \x01(\tR\x05error\"\x85\x02\n" +
 	"\n" +
 	"QueueStats\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x18\n" +
@@ -2921,7 +3162,8 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\x04dead\x18\x05 \x01(\x04R\x04dead\x12\x1a\n" +
 	"\bwatchers\x18\x06 \x01(\rR\bwatchers\x12&\n" +
 	"\x0foldest_ready_ms\x18\a \x01(\x03R\roldestReadyMs\x12\x16\n" +
-	"\x06paused\x18\b \x01(\bR\x06paused\"P\n" +
+	"\x06paused\x18\b \x01(\bR\x06paused\x12$\n" +
+	"\x0eticks_given_up\x18\t \x01(\x04R\fticksGivenUp\"P\n" +
 	"\n" +
 	"ShardStats\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\rR\x05shard\x12\x12\n" +
@@ -2950,7 +3192,7 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\x15IF_EXISTS_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eIF_EXISTS_KEEP\x10\x01\x12\x15\n" +
 	"\x11IF_EXISTS_REPLACE\x10\x02\x12\x14\n" +
-	"\x10IF_EXISTS_UPDATE\x10\x032\xe5\x06\n" +
+	"\x10IF_EXISTS_UPDATE\x10\x032\xa7\a\n" +
 	"\fTimerService\x12C\n" +
 	"\bSchedule\x12\x1a.timerd.v1.ScheduleRequest\x1a\x1b.timerd.v1.ScheduleResponse\x12I\n" +
 	"\n" +
@@ -2960,7 +3202,8 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\x03Ack\x12\x15.timerd.v1.AckRequest\x1a\x16.timerd.v1.AckResponse\x127\n" +
 	"\x04Nack\x12\x16.timerd.v1.NackRequest\x1a\x17.timerd.v1.NackResponse\x12=\n" +
 	"\x06Snooze\x12\x18.timerd.v1.SnoozeRequest\x1a\x19.timerd.v1.SnoozeResponse\x12=\n" +
-	"\x06Extend\x12\x18.timerd.v1.ExtendRequest\x1a\x19.timerd.v1.ExtendResponse\x12>\n" +
+	"\x06Extend\x12\x18.timerd.v1.ExtendRequest\x1a\x19.timerd.v1.ExtendResponse\x12@\n" +
+	"\aRelease\x12\x19.timerd.v1.ReleaseRequest\x1a\x1a.timerd.v1.ReleaseResponse\x12>\n" +
 	"\x05Batch\x12\x17.timerd.v1.BatchRequest\x1a\x18.timerd.v1.BatchResponse(\x010\x01\x124\n" +
 	"\x03Get\x12\x15.timerd.v1.GetRequest\x1a\x16.timerd.v1.GetResponse\x127\n" +
 	"\x04List\x12\x16.timerd.v1.ListRequest\x1a\x17.timerd.v1.ListResponse\x12:\n" +
@@ -2981,7 +3224,7 @@ func file_timerd_v1_timerd_proto_rawDescGZIP() []byte {
 }
 
 var file_timerd_v1_timerd_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_timerd_v1_timerd_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
+var file_timerd_v1_timerd_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_timerd_v1_timerd_proto_goTypes = []any{
 	(Priority)(0),              // 0: timerd.v1.Priority
 	(State)(0),                 // 1: timerd.v1.State
@@ -3006,99 +3249,109 @@ var file_timerd_v1_timerd_proto_goTypes = []any{
 	(*SnoozeResponse)(nil),     // 20: timerd.v1.SnoozeResponse
 	(*ExtendRequest)(nil),      // 21: timerd.v1.ExtendRequest
 	(*ExtendResponse)(nil),     // 22: timerd.v1.ExtendResponse
-	(*BatchRequest)(nil),       // 23: timerd.v1.BatchRequest
-	(*BatchResponse)(nil),      // 24: timerd.v1.BatchResponse
-	(*Error)(nil),              // 25: timerd.v1.Error
-	(*Timer)(nil),              // 26: timerd.v1.Timer
-	(*GetRequest)(nil),         // 27: timerd.v1.GetRequest
-	(*GetResponse)(nil),        // 28: timerd.v1.GetResponse
-	(*Filter)(nil),             // 29: timerd.v1.Filter
-	(*ListRequest)(nil),        // 30: timerd.v1.ListRequest
-	(*ListResponse)(nil),       // 31: timerd.v1.ListResponse
-	(*PurgeRequest)(nil),       // 32: timerd.v1.PurgeRequest
-	(*PurgeResponse)(nil),      // 33: timerd.v1.PurgeResponse
-	(*PauseRequest)(nil),       // 34: timerd.v1.PauseRequest
-	(*PauseResponse)(nil),      // 35: timerd.v1.PauseResponse
-	(*StatsRequest)(nil),       // 36: timerd.v1.StatsRequest
-	(*StatsResponse)(nil),      // 37: timerd.v1.StatsResponse
-	(*NodeStats)(nil),          // 38: timerd.v1.NodeStats
-	(*QueueStats)(nil),         // 39: timerd.v1.QueueStats
-	(*ShardStats)(nil),         // 40: timerd.v1.ShardStats
+	(*ReleaseRequest)(nil),     // 23: timerd.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),    // 24: timerd.v1.ReleaseResponse
+	(*BatchRequest)(nil),       // 25: timerd.v1.BatchRequest
+	(*BatchResponse)(nil),      // 26: timerd.v1.BatchResponse
+	(*Error)(nil),              // 27: timerd.v1.Error
+	(*Timer)(nil),              // 28: timerd.v1.Timer
+	(*GetRequest)(nil),         // 29: timerd.v1.GetRequest
+	(*GetResponse)(nil),        // 30: timerd.v1.GetResponse
+	(*Filter)(nil),             // 31: timerd.v1.Filter
+	(*ListRequest)(nil),        // 32: timerd.v1.ListRequest
+	(*ListResponse)(nil),       // 33: timerd.v1.ListResponse
+	(*PurgeRequest)(nil),       // 34: timerd.v1.PurgeRequest
+	(*PurgeResponse)(nil),      // 35: timerd.v1.PurgeResponse
+	(*PauseRequest)(nil),       // 36: timerd.v1.PauseRequest
+	(*PauseResponse)(nil),      // 37: timerd.v1.PauseResponse
+	(*StatsRequest)(nil),       // 38: timerd.v1.StatsRequest
+	(*StatsResponse)(nil),      // 39: timerd.v1.StatsResponse
+	(*NodeStats)(nil),          // 40: timerd.v1.NodeStats
+	(*QueueStats)(nil),         // 41: timerd.v1.QueueStats
+	(*ShardStats)(nil),         // 42: timerd.v1.ShardStats
 }
 var file_timerd_v1_timerd_proto_depIdxs = []int32{
 	3,  // 0: timerd.v1.ScheduleRequest.if_exists:type_name -> timerd.v1.IfExists
 	5,  // 1: timerd.v1.ScheduleRequest.options:type_name -> timerd.v1.Options
 	0,  // 2: timerd.v1.Options.priority:type_name -> timerd.v1.Priority
 	2,  // 3: timerd.v1.ScheduleResponse.previous:type_name -> timerd.v1.Outcome
-	2,  // 4: timerd.v1.RescheduleResponse.outcome:type_name -> timerd.v1.Outcome
-	2,  // 5: timerd.v1.StopResponse.outcome:type_name -> timerd.v1.Outcome
-	13, // 6: timerd.v1.WatchResponse.firings:type_name -> timerd.v1.Firing
-	14, // 7: timerd.v1.AckRequest.receipts:type_name -> timerd.v1.Receipt
-	14, // 8: timerd.v1.AckResponse.stale:type_name -> timerd.v1.Receipt
-	14, // 9: timerd.v1.NackRequest.receipt:type_name -> timerd.v1.Receipt
-	14, // 10: timerd.v1.SnoozeRequest.receipt:type_name -> timerd.v1.Receipt
-	14, // 11: timerd.v1.ExtendRequest.receipts:type_name -> timerd.v1.Receipt
-	14, // 12: timerd.v1.ExtendResponse.stale:type_name -> timerd.v1.Receipt
-	4,  // 13: timerd.v1.BatchRequest.schedules:type_name -> timerd.v1.ScheduleRequest
-	7,  // 14: timerd.v1.BatchRequest.reschedules:type_name -> timerd.v1.RescheduleRequest
-	9,  // 15: timerd.v1.BatchRequest.stops:type_name -> timerd.v1.StopRequest
-	15, // 16: timerd.v1.BatchRequest.acks:type_name -> timerd.v1.AckRequest
-	17, // 17: timerd.v1.BatchRequest.nacks:type_name -> timerd.v1.NackRequest
-	19, // 18: timerd.v1.BatchRequest.snoozes:type_name -> timerd.v1.SnoozeRequest
-	21, // 19: timerd.v1.BatchRequest.extends:type_name -> timerd.v1.ExtendRequest
-	26, // 20: timerd.v1.BatchRequest.restores:type_name -> timerd.v1.Timer
-	6,  // 21: timerd.v1.BatchResponse.schedules:type_name -> timerd.v1.ScheduleResponse
-	8,  // 22: timerd.v1.BatchResponse.reschedules:type_name -> timerd.v1.RescheduleResponse
-	10, // 23: timerd.v1.BatchResponse.stops:type_name -> timerd.v1.StopResponse
-	16, // 24: timerd.v1.BatchResponse.acks:type_name -> timerd.v1.AckResponse
-	18, // 25: timerd.v1.BatchResponse.nacks:type_name -> timerd.v1.NackResponse
-	20, // 26: timerd.v1.BatchResponse.snoozes:type_name -> timerd.v1.SnoozeResponse
-	22, // 27: timerd.v1.BatchResponse.extends:type_name -> timerd.v1.ExtendResponse
-	6,  // 28: timerd.v1.BatchResponse.restores:type_name -> timerd.v1.ScheduleResponse
-	25, // 29: timerd.v1.BatchResponse.errors:type_name -> timerd.v1.Error
-	1,  // 30: timerd.v1.Timer.state:type_name -> timerd.v1.State
-	5,  // 31: timerd.v1.Timer.options:type_name -> timerd.v1.Options
-	26, // 32: timerd.v1.GetResponse.timer:type_name -> timerd.v1.Timer
-	1,  // 33: timerd.v1.Filter.state:type_name -> timerd.v1.State
-	29, // 34: timerd.v1.ListRequest.filter:type_name -> timerd.v1.Filter
-	26, // 35: timerd.v1.ListResponse.timers:type_name -> timerd.v1.Timer
-	29, // 36: timerd.v1.PurgeRequest.filter:type_name -> timerd.v1.Filter
-	39, // 37: timerd.v1.StatsResponse.queues:type_name -> timerd.v1.QueueStats
-	40, // 38: timerd.v1.StatsResponse.shards:type_name -> timerd.v1.ShardStats
-	38, // 39: timerd.v1.StatsResponse.nodes:type_name -> timerd.v1.NodeStats
-	4,  // 40: timerd.v1.TimerService.Schedule:input_type -> timerd.v1.ScheduleRequest
-	7,  // 41: timerd.v1.TimerService.Reschedule:input_type -> timerd.v1.RescheduleRequest
-	9,  // 42: timerd.v1.TimerService.Stop:input_type -> timerd.v1.StopRequest
-	11, // 43: timerd.v1.TimerService.Watch:input_type -> timerd.v1.WatchRequest
-	15, // 44: timerd.v1.TimerService.Ack:input_type -> timerd.v1.AckRequest
-	17, // 45: timerd.v1.TimerService.Nack:input_type -> timerd.v1.NackRequest
-	19, // 46: timerd.v1.TimerService.Snooze:input_type -> timerd.v1.SnoozeRequest
-	21, // 47: timerd.v1.TimerService.Extend:input_type -> timerd.v1.ExtendRequest
-	23, // 48: timerd.v1.TimerService.Batch:input_type -> timerd.v1.BatchRequest
-	27, // 49: timerd.v1.TimerService.Get:input_type -> timerd.v1.GetRequest
-	30, // 50: timerd.v1.TimerService.List:input_type -> timerd.v1.ListRequest
-	32, // 51: timerd.v1.TimerService.Purge:input_type -> timerd.v1.PurgeRequest
-	34, // 52: timerd.v1.TimerService.Pause:input_type -> timerd.v1.PauseRequest
-	36, // 53: timerd.v1.TimerService.Stats:input_type -> timerd.v1.StatsRequest
-	6,  // 54: timerd.v1.TimerService.Schedule:output_type -> timerd.v1.ScheduleResponse
-	8,  // 55: timerd.v1.TimerService.Reschedule:output_type -> timerd.v1.RescheduleResponse
-	10, // 56: timerd.v1.TimerService.Stop:output_type -> timerd.v1.StopResponse
-	12, // 57: timerd.v1.TimerService.Watch:output_type -> timerd.v1.WatchResponse
-	16, // 58: timerd.v1.TimerService.Ack:output_type -> timerd.v1.AckResponse
-	18, // 59: timerd.v1.TimerService.Nack:output_type -> timerd.v1.NackResponse
-	20, // 60: timerd.v1.TimerService.Snooze:output_type -> timerd.v1.SnoozeResponse
-	22, // 61: timerd.v1.TimerService.Extend:output_type -> timerd.v1.ExtendResponse
-	24, // 62: timerd.v1.TimerService.Batch:output_type -> timerd.v1.BatchResponse
-	28, // 63: timerd.v1.TimerService.Get:output_type -> timerd.v1.GetResponse
-	31, // 64: timerd.v1.TimerService.List:output_type -> timerd.v1.ListResponse
-	33, // 65: timerd.v1.TimerService.Purge:output_type -> timerd.v1.PurgeResponse
-	35, // 66: timerd.v1.TimerService.Pause:output_type -> timerd.v1.PauseResponse
-	37, // 67: timerd.v1.TimerService.Stats:output_type -> timerd.v1.StatsResponse
-	54, // [54:68] is the sub-list for method output_type
-	40, // [40:54] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	1,  // 4: timerd.v1.ScheduleResponse.state:type_name -> timerd.v1.State
+	2,  // 5: timerd.v1.RescheduleResponse.outcome:type_name -> timerd.v1.Outcome
+	2,  // 6: timerd.v1.StopResponse.outcome:type_name -> timerd.v1.Outcome
+	13, // 7: timerd.v1.WatchResponse.firings:type_name -> timerd.v1.Firing
+	14, // 8: timerd.v1.AckRequest.receipts:type_name -> timerd.v1.Receipt
+	14, // 9: timerd.v1.AckResponse.stale:type_name -> timerd.v1.Receipt
+	14, // 10: timerd.v1.NackRequest.receipt:type_name -> timerd.v1.Receipt
+	14, // 11: timerd.v1.SnoozeRequest.receipt:type_name -> timerd.v1.Receipt
+	14, // 12: timerd.v1.ExtendRequest.receipts:type_name -> timerd.v1.Receipt
+	14, // 13: timerd.v1.ExtendResponse.stale:type_name -> timerd.v1.Receipt
+	14, // 14: timerd.v1.ExtendResponse.revoked:type_name -> timerd.v1.Receipt
+	14, // 15: timerd.v1.ReleaseRequest.receipts:type_name -> timerd.v1.Receipt
+	14, // 16: timerd.v1.ReleaseResponse.stale:type_name -> timerd.v1.Receipt
+	4,  // 17: timerd.v1.BatchRequest.schedules:type_name -> timerd.v1.ScheduleRequest
+	7,  // 18: timerd.v1.BatchRequest.reschedules:type_name -> timerd.v1.RescheduleRequest
+	9,  // 19: timerd.v1.BatchRequest.stops:type_name -> timerd.v1.StopRequest
+	15, // 20: timerd.v1.BatchRequest.acks:type_name -> timerd.v1.AckRequest
+	17, // 21: timerd.v1.BatchRequest.nacks:type_name -> timerd.v1.NackRequest
+	19, // 22: timerd.v1.BatchRequest.snoozes:type_name -> timerd.v1.SnoozeRequest
+	21, // 23: timerd.v1.BatchRequest.extends:type_name -> timerd.v1.ExtendRequest
+	28, // 24: timerd.v1.BatchRequest.restores:type_name -> timerd.v1.Timer
+	23, // 25: timerd.v1.BatchRequest.releases:type_name -> timerd.v1.ReleaseRequest
+	6,  // 26: timerd.v1.BatchResponse.schedules:type_name -> timerd.v1.ScheduleResponse
+	8,  // 27: timerd.v1.BatchResponse.reschedules:type_name -> timerd.v1.RescheduleResponse
+	10, // 28: timerd.v1.BatchResponse.stops:type_name -> timerd.v1.StopResponse
+	16, // 29: timerd.v1.BatchResponse.acks:type_name -> timerd.v1.AckResponse
+	18, // 30: timerd.v1.BatchResponse.nacks:type_name -> timerd.v1.NackResponse
+	20, // 31: timerd.v1.BatchResponse.snoozes:type_name -> timerd.v1.SnoozeResponse
+	22, // 32: timerd.v1.BatchResponse.extends:type_name -> timerd.v1.ExtendResponse
+	6,  // 33: timerd.v1.BatchResponse.restores:type_name -> timerd.v1.ScheduleResponse
+	24, // 34: timerd.v1.BatchResponse.releases:type_name -> timerd.v1.ReleaseResponse
+	27, // 35: timerd.v1.BatchResponse.errors:type_name -> timerd.v1.Error
+	1,  // 36: timerd.v1.Timer.state:type_name -> timerd.v1.State
+	5,  // 37: timerd.v1.Timer.options:type_name -> timerd.v1.Options
+	28, // 38: timerd.v1.GetResponse.timer:type_name -> timerd.v1.Timer
+	1,  // 39: timerd.v1.Filter.state:type_name -> timerd.v1.State
+	31, // 40: timerd.v1.ListRequest.filter:type_name -> timerd.v1.Filter
+	28, // 41: timerd.v1.ListResponse.timers:type_name -> timerd.v1.Timer
+	31, // 42: timerd.v1.PurgeRequest.filter:type_name -> timerd.v1.Filter
+	41, // 43: timerd.v1.StatsResponse.queues:type_name -> timerd.v1.QueueStats
+	42, // 44: timerd.v1.StatsResponse.shards:type_name -> timerd.v1.ShardStats
+	40, // 45: timerd.v1.StatsResponse.nodes:type_name -> timerd.v1.NodeStats
+	4,  // 46: timerd.v1.TimerService.Schedule:input_type -> timerd.v1.ScheduleRequest
+	7,  // 47: timerd.v1.TimerService.Reschedule:input_type -> timerd.v1.RescheduleRequest
+	9,  // 48: timerd.v1.TimerService.Stop:input_type -> timerd.v1.StopRequest
+	11, // 49: timerd.v1.TimerService.Watch:input_type -> timerd.v1.WatchRequest
+	15, // 50: timerd.v1.TimerService.Ack:input_type -> timerd.v1.AckRequest
+	17, // 51: timerd.v1.TimerService.Nack:input_type -> timerd.v1.NackRequest
+	19, // 52: timerd.v1.TimerService.Snooze:input_type -> timerd.v1.SnoozeRequest
+	21, // 53: timerd.v1.TimerService.Extend:input_type -> timerd.v1.ExtendRequest
+	23, // 54: timerd.v1.TimerService.Release:input_type -> timerd.v1.ReleaseRequest
+	25, // 55: timerd.v1.TimerService.Batch:input_type -> timerd.v1.BatchRequest
+	29, // 56: timerd.v1.TimerService.Get:input_type -> timerd.v1.GetRequest
+	32, // 57: timerd.v1.TimerService.List:input_type -> timerd.v1.ListRequest
+	34, // 58: timerd.v1.TimerService.Purge:input_type -> timerd.v1.PurgeRequest
+	36, // 59: timerd.v1.TimerService.Pause:input_type -> timerd.v1.PauseRequest
+	38, // 60: timerd.v1.TimerService.Stats:input_type -> timerd.v1.StatsRequest
+	6,  // 61: timerd.v1.TimerService.Schedule:output_type -> timerd.v1.ScheduleResponse
+	8,  // 62: timerd.v1.TimerService.Reschedule:output_type -> timerd.v1.RescheduleResponse
+	10, // 63: timerd.v1.TimerService.Stop:output_type -> timerd.v1.StopResponse
+	12, // 64: timerd.v1.TimerService.Watch:output_type -> timerd.v1.WatchResponse
+	16, // 65: timerd.v1.TimerService.Ack:output_type -> timerd.v1.AckResponse
+	18, // 66: timerd.v1.TimerService.Nack:output_type -> timerd.v1.NackResponse
+	20, // 67: timerd.v1.TimerService.Snooze:output_type -> timerd.v1.SnoozeResponse
+	22, // 68: timerd.v1.TimerService.Extend:output_type -> timerd.v1.ExtendResponse
+	24, // 69: timerd.v1.TimerService.Release:output_type -> timerd.v1.ReleaseResponse
+	26, // 70: timerd.v1.TimerService.Batch:output_type -> timerd.v1.BatchResponse
+	30, // 71: timerd.v1.TimerService.Get:output_type -> timerd.v1.GetResponse
+	33, // 72: timerd.v1.TimerService.List:output_type -> timerd.v1.ListResponse
+	35, // 73: timerd.v1.TimerService.Purge:output_type -> timerd.v1.PurgeResponse
+	37, // 74: timerd.v1.TimerService.Pause:output_type -> timerd.v1.PauseResponse
+	39, // 75: timerd.v1.TimerService.Stats:output_type -> timerd.v1.StatsResponse
+	61, // [61:76] is the sub-list for method output_type
+	46, // [46:61] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_timerd_v1_timerd_proto_init() }
@@ -3115,7 +3368,7 @@ func file_timerd_v1_timerd_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_timerd_v1_timerd_proto_rawDesc), len(file_timerd_v1_timerd_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   37,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -27,6 +27,7 @@ const (
 	TimerService_Nack_FullMethodName       = "/timerd.v1.TimerService/Nack"
 	TimerService_Snooze_FullMethodName     = "/timerd.v1.TimerService/Snooze"
 	TimerService_Extend_FullMethodName     = "/timerd.v1.TimerService/Extend"
+	TimerService_Release_FullMethodName    = "/timerd.v1.TimerService/Release"
 	TimerService_Batch_FullMethodName      = "/timerd.v1.TimerService/Batch"
 	TimerService_Get_FullMethodName        = "/timerd.v1.TimerService/Get"
 	TimerService_List_FullMethodName       = "/timerd.v1.TimerService/List"
@@ -44,6 +45,7 @@ const (
 // A timer is named by its queue and id; both are required.
 // Durations are milliseconds, and instants are milliseconds since the Unix epoch:
 // Duration, Timestamp and oneof wrappers would triple the cost of a batch.
+// Generations and delivery numbers need all 64 bits, so JavaScript must keep them as strings.
 // A reply is sent only once what it reports would survive a crash.
 // Firings are never early and are delivered at least once.
 //
@@ -55,7 +57,7 @@ type TimerServiceClient interface {
 	// Reschedule moves a timer's deadline and keeps its payload and options.
 	Reschedule(ctx context.Context, in *RescheduleRequest, opts ...grpc.CallOption) (*RescheduleResponse, error)
 	// Stop cancels a timer. Either it is in time and nothing is delivered, or it is
-	// too late and the firing is delivered until acked, with no further ticks.
+	// too late: the firing is delivered until it is acked, and then the timer ends.
 	Stop(ctx context.Context, in *StopRequest, opts ...grpc.CallOption) (*StopResponse, error)
 	// Watch streams a queue's firings. The watchers of a queue share its firings.
 	// An empty response is sent on attaching, and after every 15 s of silence.
@@ -64,10 +66,12 @@ type TimerServiceClient interface {
 	Ack(ctx context.Context, in *AckRequest, opts ...grpc.CallOption) (*AckResponse, error)
 	// Nack reports a failed attempt. The firing is retried after a backoff.
 	Nack(ctx context.Context, in *NackRequest, opts ...grpc.CallOption) (*NackResponse, error)
-	// Snooze hands a firing back to be continued as a new generation.
+	// Snooze hands a firing back to be continued as a new generation. A stopped timer ends instead.
 	Snooze(ctx context.Context, in *SnoozeRequest, opts ...grpc.CallOption) (*SnoozeResponse, error)
 	// Extend restarts the ack timeout of firings that are still being handled.
 	Extend(ctx context.Context, in *ExtendRequest, opts ...grpc.CallOption) (*ExtendResponse, error)
+	// Release hands back firings that were not started. They are sent again, with no attempt spent.
+	Release(ctx context.Context, in *ReleaseRequest, opts ...grpc.CallOption) (*ReleaseResponse, error)
 	// Batch is the fast path: one response per request, in order, and the client
 	// need not wait for one before sending the next.
 	Batch(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[BatchRequest, BatchResponse], error)
@@ -180,6 +184,16 @@ func (c *timerServiceClient) Extend(ctx context.Context, in *ExtendRequest, opts
 	return out, nil
 }
 
+func (c *timerServiceClient) Release(ctx context.Context, in *ReleaseRequest, opts ...grpc.CallOption) (*ReleaseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReleaseResponse)
+	err := c.cc.Invoke(ctx, TimerService_Release_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *timerServiceClient) Batch(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[BatchRequest, BatchResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &TimerService_ServiceDesc.Streams[1], TimerService_Batch_FullMethodName, cOpts...)
@@ -252,6 +266,7 @@ func (c *timerServiceClient) Stats(ctx context.Context, in *StatsRequest, opts .
 // A timer is named by its queue and id; both are required.
 // Durations are milliseconds, and instants are milliseconds since the Unix epoch:
 // Duration, Timestamp and oneof wrappers would triple the cost of a batch.
+// Generations and delivery numbers need all 64 bits, so JavaScript must keep them as strings.
 // A reply is sent only once what it reports would survive a crash.
 // Firings are never early and are delivered at least once.
 //
@@ -263,7 +278,7 @@ type TimerServiceServer interface {
 	// Reschedule moves a timer's deadline and keeps its payload and options.
 	Reschedule(context.Context, *RescheduleRequest) (*RescheduleResponse, error)
 	// Stop cancels a timer. Either it is in time and nothing is delivered, or it is
-	// too late and the firing is delivered until acked, with no further ticks.
+	// too late: the firing is delivered until it is acked, and then the timer ends.
 	Stop(context.Context, *StopRequest) (*StopResponse, error)
 	// Watch streams a queue's firings. The watchers of a queue share its firings.
 	// An empty response is sent on attaching, and after every 15 s of silence.
@@ -272,10 +287,12 @@ type TimerServiceServer interface {
 	Ack(context.Context, *AckRequest) (*AckResponse, error)
 	// Nack reports a failed attempt. The firing is retried after a backoff.
 	Nack(context.Context, *NackRequest) (*NackResponse, error)
-	// Snooze hands a firing back to be continued as a new generation.
+	// Snooze hands a firing back to be continued as a new generation. A stopped timer ends instead.
 	Snooze(context.Context, *SnoozeRequest) (*SnoozeResponse, error)
 	// Extend restarts the ack timeout of firings that are still being handled.
 	Extend(context.Context, *ExtendRequest) (*ExtendResponse, error)
+	// Release hands back firings that were not started. They are sent again, with no attempt spent.
+	Release(context.Context, *ReleaseRequest) (*ReleaseResponse, error)
 	// Batch is the fast path: one response per request, in order, and the client
 	// need not wait for one before sending the next.
 	Batch(grpc.BidiStreamingServer[BatchRequest, BatchResponse]) error
@@ -322,6 +339,9 @@ func (UnimplementedTimerServiceServer) Snooze(context.Context, *SnoozeRequest) (
 }
 func (UnimplementedTimerServiceServer) Extend(context.Context, *ExtendRequest) (*ExtendResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Extend not implemented")
+}
+func (UnimplementedTimerServiceServer) Release(context.Context, *ReleaseRequest) (*ReleaseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Release not implemented")
 }
 func (UnimplementedTimerServiceServer) Batch(grpc.BidiStreamingServer[BatchRequest, BatchResponse]) error {
 	return status.Error(codes.Unimplemented, "method Batch not implemented")
@@ -499,6 +519,24 @@ func _TimerService_Extend_Handler(srv interface{}, ctx context.Context, dec func
 	return interceptor(ctx, in, info, handler)
 }
 
+func _TimerService_Release_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReleaseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TimerServiceServer).Release(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TimerService_Release_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TimerServiceServer).Release(ctx, req.(*ReleaseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _TimerService_Batch_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(TimerServiceServer).Batch(&grpc.GenericServerStream[BatchRequest, BatchResponse]{ServerStream: stream})
 }
@@ -630,6 +668,10 @@ var TimerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Extend",
 			Handler:    _TimerService_Extend_Handler,
+		},
+		{
+			MethodName: "Release",
+			Handler:    _TimerService_Release_Handler,
 		},
 		{
 			MethodName: "Get",

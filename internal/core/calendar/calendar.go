@@ -42,6 +42,12 @@ var cache = struct {
 	zones     map[string]*time.Location
 }{schedules: map[[2]string]*Schedule{}, zones: map[string]*time.Location{}}
 
+// Check returns why a new timer may not have this expression and zone, or nil.
+func Check(expression, zone string) error {
+	_, err := Parse(expression, zone)
+	return err
+}
+
 // Parse reads five fields, six with leading seconds, or a shorthand such as
 // "@daily". The zone is an IANA name, or empty for UTC.
 func Parse(expression, zone string) (*Schedule, error) {

@@ -29,6 +29,13 @@ func (n *Node) SetAside(bytes int64) { n.setAside.Store(bytes) }
 // checkGrowth refuses to store these sizes under k if that would take memory
 // that the queue may not have. Reusing a free cell is not growth.
 func (tx *txn) checkGrowth(k *key, payloadSize, detailsSize int) *refusal.Error {
+	growth := len(k.id) + payloadSize + detailsSize + putOverhead
+	if k.t != nil {
+		growth -= k.t.Value.dataSize() + len(k.encodedDetails(k.t)) + putOverhead
+	}
+	if err := k.p.checkDisk(growth); err != nil {
+		return err
+	}
 	unreported := k.usage().memory - k.reported.memory + int64(len(k.id)+payloadSize+detailsSize+timerCost)
 	mine, all, limit := tx.q.memory+unreported, tx.n.memory.Load()+tx.n.setAside.Load()+unreported, tx.n.limits.Memory
 	// A queue leaves a quarter of its own size free: four fifths of the limit

@@ -2,16 +2,13 @@ package queue
 
 import (
 	"cmp"
-	"context"
 	"log/slog"
 	"sync"
 	"time"
 
 	"go.uber.org/atomic"
 
-	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/histogram"
-	"github.com/timerd/timerd/internal/refusal"
 	"github.com/timerd/timerd/shard"
 )
 
@@ -110,23 +107,6 @@ func (n *Node) Partitions() int { return len(n.partitions) }
 func (n *Node) Serves(partition int) bool {
 	p := n.partitions[partition].Load()
 	return p != nil && p.serving.Load()
-}
-
-var errJournalBehind = refusal.Errorf(pb.ReasonNotServing, "the journal is far behind; nothing was changed, so try again")
-
-// Admit waits while a journal is far behind. Calling it before Apply bounds
-// what a stalled disk can leave waiting in memory, provided that a caller who
-// gives up is refused.
-func (n *Node) Admit(ctx context.Context) *refusal.Error {
-	for i := range n.partitions {
-		if p := n.partitions[i].Load(); p != nil && p.writer != nil {
-			// Any other failure is the partition's, which the call itself will meet.
-			if p.writer.Admit(ctx) != nil && ctx.Err() != nil {
-				return errJournalBehind
-			}
-		}
-	}
-	return nil
 }
 
 func (n *Node) loaded() []*partition {

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"math"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -37,6 +38,7 @@ func (l *recordList) Truncate(_ context.Context, before uint64) error {
 	return nil
 }
 
+func (*recordList) Free() int64  { return math.MaxInt64 }
 func (*recordList) Held() error  { return nil }
 func (*recordList) Close() error { return nil }
 

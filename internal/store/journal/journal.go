@@ -31,6 +31,10 @@ type Log interface {
 	// moment. It is called for every reply, so it does no I/O.
 	Held() error
 
+	// Free is about how many more bytes can be appended, or math.MaxInt64 if
+	// the store cannot tell. It is called for every new timer, so it does no I/O.
+	Free() int64
+
 	// Close gives the Log up. No other call is in progress.
 	Close() error
 }

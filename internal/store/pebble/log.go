@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -235,3 +236,6 @@ func damaged(format string, args ...any) error {
 }
 
 func key(seq uint64) []byte { return binary.BigEndian.AppendUint64(make([]byte, 0, 8), seq) }
+
+// Free implements journal.Log.
+func (l *Log) Free() int64 { return math.MaxInt64 }

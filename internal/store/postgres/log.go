@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -200,3 +201,6 @@ func (l *Log) Close() error {
 	}
 	return l.lease.Release(l.store.ctx, Partition{Number: l.partition, Epoch: l.epoch})
 }
+
+// Free implements journal.Log.
+func (l *Log) Free() int64 { return math.MaxInt64 }
