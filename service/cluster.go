@@ -14,7 +14,7 @@ import (
 
 	peerpb "github.com/timerd/timerd/api/timerd/peer/v1"
 	pb "github.com/timerd/timerd/api/timerd/v1"
-	"github.com/timerd/timerd/internal/cluster"
+	"github.com/timerd/timerd/internal/cluster/member"
 	"github.com/timerd/timerd/internal/core/queue"
 	"github.com/timerd/timerd/internal/store/journal"
 )
@@ -22,7 +22,7 @@ import (
 // A clusterStore is this node's share of the partitions in PostgreSQL.
 type clusterStore struct {
 	s       *Server
-	member  *cluster.Member
+	member  *member.Member
 	address string // as other nodes know this one
 	secret  string
 	peers   peers
@@ -39,19 +39,19 @@ func (s *Server) joinCluster(ctx context.Context) (store, error) {
 	if err != nil || host == "" || net.ParseIP(host).IsUnspecified() {
 		return nil, fmt.Errorf("other nodes cannot reach this one at %q; give --advertise HOST:PORT", address)
 	}
-	member, err := cluster.Join(ctx, cluster.Config{URL: s.cfg.Postgres, Advertise: address, Partitions: s.cfg.Partitions, Logger: s.log})
+	joined, err := member.Join(ctx, member.Config{URL: s.cfg.Postgres, Advertise: address, Partitions: s.cfg.Partitions, Logger: s.log})
 	if err != nil {
 		return nil, err
 	}
-	s.metrics.AddCluster(member)
-	s.cluster = &clusterStore{s: s, member: member, address: address, secret: hex.EncodeToString(member.Secret()), left: make(chan struct{})}
+	s.metrics.AddCluster(joined)
+	s.cluster = &clusterStore{s: s, member: joined, address: address, secret: hex.EncodeToString(joined.Secret()), left: make(chan struct{})}
 	return s.cluster, nil
 }
 
 func (c *clusterStore) configure(cfg *queue.Config) {
 	cfg.Partitions, cfg.Failed = c.member.Partitions(), c.member.Lost
 	// One node's clock may be as far ahead of the database's as another's is behind.
-	cfg.ClockError = 2 * cluster.MaxClockOffset
+	cfg.ClockError = 2 * member.MaxClockOffset
 }
 
 func (c *clusterStore) start() timers {
@@ -106,18 +106,18 @@ func (c *clusterStore) close() error {
 	return nil
 }
 
-// Load implements cluster.Host.
+// Load implements member.Host.
 func (c *clusterStore) Load(ctx context.Context, partition int, log journal.Log) error {
 	return c.s.node.Load(ctx, partition, c.s.metrics.Timed(log))
 }
 
-// Drop implements cluster.Host.
+// Drop implements member.Host.
 func (c *clusterStore) Drop(partition int) { c.s.node.Drop(partition) }
 
-// Bytes implements cluster.Host.
+// Bytes implements member.Host.
 func (c *clusterStore) Bytes(partition int) int64 { return c.s.node.PartitionMemory(partition) }
 
-// Room implements cluster.Host.
+// Room implements member.Host.
 func (c *clusterStore) Room() int64 {
 	usage := c.s.node.Usage()
 	return usage.MemoryLimit - usage.Memory

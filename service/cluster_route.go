@@ -9,7 +9,7 @@ import (
 	"time"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
-	"github.com/timerd/timerd/internal/cluster"
+	"github.com/timerd/timerd/internal/cluster/member"
 	"github.com/timerd/timerd/internal/core/queue"
 	"github.com/timerd/timerd/internal/refusal"
 )
@@ -23,7 +23,7 @@ var errNoDatabase = refusal.Errorf(pb.ReasonNotServing, "this node has lost Post
 type routed struct{ *clusterStore }
 
 // ownerOf may be out of date. The owner's own check is the one that counts.
-func (r *routed) ownerOf(o cluster.Owner, partitions []int) (owner, *refusal.Error) {
+func (r *routed) ownerOf(o member.Owner, partitions []int) (owner, *refusal.Error) {
 	if o.Self {
 		return r.own(partitions), nil
 	}
@@ -69,7 +69,7 @@ func (r *routed) allOrMalformed(receipts []*pb.Receipt) []*pb.Receipt {
 }
 
 // targetOf gives equal targets for one owner, so that its items stay together.
-func (r *routed) targetOf(o cluster.Owner) target {
+func (r *routed) targetOf(o member.Owner) target {
 	if o.Self {
 		return r.s.local
 	}
@@ -133,7 +133,7 @@ func cover[Resp any](ctx context.Context, r *routed, change func(owner) (Resp, *
 	var answers []Resp
 	left := r.s.local.partitions
 	for waited := time.Duration(0); ; waited += movePoll {
-		view, shares := r.member.Owners(), map[cluster.Owner][]int{}
+		view, shares := r.member.Owners(), map[member.Owner][]int{}
 		for _, p := range left {
 			shares[view.Partitions[p]] = append(shares[view.Partitions[p]], p)
 		}
@@ -191,7 +191,7 @@ func (r *routed) stats(ctx context.Context) (*pb.StatsResponse, *refusal.Error) 
 	var asking sync.WaitGroup
 	for i, address := range addresses {
 		asking.Go(func() {
-			o, err := r.ownerOf(cluster.Owner{Address: address, Self: address == r.address}, nil)
+			o, err := r.ownerOf(member.Owner{Address: address, Self: address == r.address}, nil)
 			if err == nil {
 				parts[i], err = o.stats(ctx)
 			}

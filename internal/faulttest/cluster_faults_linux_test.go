@@ -12,7 +12,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/timerd/timerd/client"
-	"github.com/timerd/timerd/internal/cluster"
+	"github.com/timerd/timerd/internal/cluster/member"
 	"github.com/timerd/timerd/internal/pgtest"
 )
 
@@ -58,7 +58,7 @@ func TestClusterFaultsUnderLoadLoseAndReviveNothing(t *testing.T) {
 			s.settle()
 			s.load.awaitProgress()
 			t.Logf("%d faults: %v", len(mine), struck)
-			s.load.finish(2 * cluster.MaxClockOffset)
+			s.load.finish(2 * member.MaxClockOffset)
 		})
 	}
 }
@@ -88,7 +88,7 @@ func newSiege(t *testing.T, seed uint64) *siege {
 
 // outlastLease is at times only just long enough, so that a node returns while others take over.
 func (s *siege) outlastLease() {
-	time.Sleep(cluster.DefaultLease + time.Duration(s.rng.IntN(1200))*time.Millisecond)
+	time.Sleep(member.DefaultLease + time.Duration(s.rng.IntN(1200))*time.Millisecond)
 }
 
 func (s *siege) kill() {

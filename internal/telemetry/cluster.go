@@ -1,6 +1,6 @@
 package telemetry
 
-import "github.com/timerd/timerd/internal/cluster"
+import "github.com/timerd/timerd/internal/cluster/member"
 
 var (
 	clusterNodes      = describe("timerd_cluster_nodes", "Nodes with a lease, as far as this one knows.")
@@ -14,7 +14,7 @@ var (
 )
 
 // AddCluster adds a node's part in its cluster.
-func (m *Metrics) AddCluster(member *cluster.Member) {
+func (m *Metrics) AddCluster(member *member.Member) {
 	m.add(func(out output) {
 		s := member.Status()
 		out.gauge(clusterNodes, float64(s.Nodes))

@@ -1,8 +1,8 @@
-// Package cluster decides which node owns which partition. It knows nothing of timers.
+// Package member decides which node owns which partition. It knows nothing of timers.
 //
 // Each node renews a lease, surveys the database several times a second, works
 // out the same plan as every other node, and acquires or releases its own part.
-package cluster
+package member
 
 import (
 	"cmp"
