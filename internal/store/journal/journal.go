@@ -1,6 +1,6 @@
 // Package journal is the append-only log that makes timers durable.
 //
-// It knows nothing of what records mean. Packages pebble and postgres each
+// It knows nothing of what records mean. Packages datadir and postgres each
 // acquire a Log in their own way; a Writer turns many callers' bytes into few
 // appends.
 package journal
@@ -10,7 +10,7 @@ import "context"
 // A Log is one partition's records, held by one owner at a time.
 //
 // Records are numbered from 1, with no gaps. The owner replays once, then
-// appends from one goroutine; Truncate and Held may be called beside Append.
+// appends one record at a time; Truncate and Held may be called beside Append.
 type Log interface {
 	// Replay visits every record that has not been truncated, in order, and
 	// stops at visit's first error. A missing or damaged record is an error.

@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	"go.uber.org/atomic"
@@ -13,6 +14,8 @@ const (
 	recordTarget = 1 << 20
 	// Admit holds callers back once this much is waiting for the disk.
 	maxBacklog = 16 << 20
+	// A record under this size, with none behind it, shows that a burst is over.
+	quietRecord = 1 << 10
 )
 
 // ErrClosed is what waiting on a closed Writer returns.
@@ -24,63 +27,93 @@ var ErrClosed = errors.New("the journal is closed")
 type Writer struct {
 	log    Log
 	failed func(error)
+	ctx    context.Context // of every append; it ends at Close
 	cancel context.CancelFunc
 	wake   chan struct{}
+	turn   chan struct{} // full while some goroutine is committing
 	done   chan struct{}
 
-	// Written under mu, and read without it.
+	// Written under mu once for each record, and read without it.
 	tail    atomic.Uint64 // the last record that has any bytes
 	durable atomic.Uint64
-	backlog atomic.Int64
 	err     atomic.Error
 
+	_ [64]byte // every Add writes what follows, which must not evict the above from other cores
+
 	mu      sync.Mutex
-	pending []*record // durable+1 to tail
-	open    bool      // the last of pending takes more bytes
-	spare   [][]byte  // enough for one record being synced and one filling
+	backlog atomic.Int64 // written under mu
+	open    *record      // the last of pending, while it takes more bytes
+	pending []*record    // durable+1 to tail
+	spare   [][]byte     // buffers to use again
 }
 
 type record struct {
-	bytes []byte
-	ended chan struct{} // closed once durable, or once it never will be
+	bytes   []byte
+	copying sync.WaitGroup // the Adds that have a place in bytes and have not yet filled it
+	ended   chan struct{}  // closed once durable, or once it never will be
 }
 
 // NewWriter appends to log after the record numbered last. If an append fails,
 // it calls failed once, and nothing later becomes durable.
 func NewWriter(log Log, last uint64, failed func(error)) *Writer {
-	ctx, cancel := context.WithCancel(context.Background())
-	w := &Writer{log: log, failed: failed, cancel: cancel, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	w := &Writer{log: log, failed: failed, wake: make(chan struct{}, 1), turn: make(chan struct{}, 1), done: make(chan struct{})}
+	w.ctx, w.cancel = context.WithCancel(context.Background())
 	w.tail.Store(last)
 	w.durable.Store(last)
-	go w.run(ctx)
+	go w.run()
 	return w
 }
 
-// Add copies b into one record, and returns that record's number.
-func (w *Writer) Add(b []byte) uint64 { return w.add(b, false) }
+// Add copies the parts, end to end, into one record, and returns that record's
+// number. They follow the bytes of every Add that has returned.
+func (w *Writer) Add(parts ...[]byte) uint64 { return w.add(false, parts) }
 
 // Begin is Add at the start of a new record, where the log can later be cut.
-func (w *Writer) Begin(b []byte) uint64 { return w.add(b, true) }
+func (w *Writer) Begin(parts ...[]byte) uint64 { return w.add(true, parts) }
 
-func (w *Writer) add(b []byte, begin bool) uint64 {
+// add copies with no lock held, as every core comes through here (BenchmarkAdd).
+func (w *Writer) add(begin bool, parts [][]byte) uint64 {
+	size := 0
+	for _, part := range parts {
+		size += len(part)
+	}
+	seq, r, place := w.reserve(begin, size)
+	if r != nil {
+		for _, part := range parts {
+			place = place[copy(place, part):]
+		}
+		r.copying.Done()
+	}
+	return seq
+}
+
+// reserve returns a place for size bytes in the open record. Once the Writer
+// has failed it returns no record, and a number that will never be durable.
+func (w *Writer) reserve(begin bool, size int) (seq uint64, r *record, place []byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.err.Load() != nil {
-		return w.tail.Inc() // a number that will never be durable
-	}
-	if begin || !w.open {
-		r := &record{ended: make(chan struct{})}
-		if last := len(w.spare) - 1; last >= 0 {
-			r.bytes, w.spare[last], w.spare = w.spare[last], nil, w.spare[:last]
+	if begin || w.open == nil {
+		if w.tail.Inc(); w.err.Load() != nil {
+			return w.Tail(), nil, nil
 		}
-		w.pending = append(w.pending, r)
-		w.tail.Inc()
+		w.open = &record{ended: make(chan struct{})}
+		if last := len(w.spare) - 1; last >= 0 {
+			w.open.bytes, w.spare[last], w.spare = w.spare[last], nil, w.spare[:last]
+		}
+		w.pending = append(w.pending, w.open)
 	}
-	r := w.pending[len(w.pending)-1]
-	r.bytes = append(r.bytes, b...)
-	w.open = len(r.bytes) < recordTarget
-	w.backlog.Add(int64(len(b)))
-	return w.tail.Load()
+	r = w.open
+	start, end := len(r.bytes), len(r.bytes)+size
+	if end > cap(r.bytes) { // rare, as buffers are used again
+		r.copying.Wait()
+		r.bytes = append(make([]byte, 0, max(end, min(2*end, 2*recordTarget))), r.bytes...)
+	}
+	if r.bytes = r.bytes[:end]; end >= recordTarget {
+		w.open = nil
+	}
+	r.copying.Add(1)
+	w.backlog.Add(int64(size))
+	return w.Tail(), r, r.bytes[start:]
 }
 
 // Tail is the number of the record that holds the last bytes added.
@@ -88,6 +121,9 @@ func (w *Writer) Tail() uint64 { return w.tail.Load() }
 
 // Durable is the number of the last record that has been committed.
 func (w *Writer) Durable() uint64 { return w.durable.Load() }
+
+// Backlog is how many bytes have been added and are not yet durable.
+func (w *Writer) Backlog() int64 { return w.backlog.Load() }
 
 // Flush starts committing all that was added, and does not wait. Add leaves
 // this to its caller so that the many parts of one call share a commit.
@@ -117,6 +153,25 @@ func (w *Writer) Wait(ctx context.Context, seq uint64) error {
 	return w.log.Held()
 }
 
+// Sync is Wait for a caller in a hurry. If the Writer is idle, the caller
+// commits the record itself, which saves waking two goroutines (BenchmarkLoneCommit).
+//
+// ctx cannot end that commit, which others may share. So a store that stalls
+// holds on to one caller of Sync: use Wait where that would hold up anything else.
+func (w *Writer) Sync(ctx context.Context, seq uint64) error {
+	if seq == w.Durable()+1 && ctx.Err() == nil {
+		select {
+		case w.turn <- struct{}{}:
+			if seq > w.Durable() {
+				w.commitOldest()
+			}
+			<-w.turn
+		default:
+		}
+	}
+	return w.Wait(ctx, seq)
+}
+
 // ended returns nil if there is nothing to wait for.
 func (w *Writer) ended(seq uint64) <-chan struct{} {
 	if seq <= w.Durable() {
@@ -132,7 +187,7 @@ func (w *Writer) ended(seq uint64) <-chan struct{} {
 
 // Admit waits while the disk is far behind, which bounds what a stall can buffer.
 func (w *Writer) Admit(ctx context.Context) error {
-	for w.backlog.Load() > maxBacklog {
+	for w.Backlog() > maxBacklog {
 		if err := w.Wait(ctx, min(w.Durable()+1, w.Tail())); err != nil {
 			return err
 		}
@@ -146,28 +201,43 @@ func (w *Writer) Close() {
 	<-w.done
 }
 
-func (w *Writer) run(ctx context.Context) {
+// run makes the commits that no caller of Sync makes.
+func (w *Writer) run() {
 	defer close(w.done)
 	for {
 		select {
 		case <-w.wake:
-		case <-ctx.Done():
+			w.turn <- struct{}{}
+			for w.commitOldest() {
+			}
+			<-w.turn
+		case <-w.ctx.Done():
+			w.turn <- struct{}{} // for good
 			w.abandon(ErrClosed)
 			return
 		}
-		for r := w.seal(); r != nil; r = w.seal() {
-			if err := w.log.Append(ctx, w.Durable()+1, r.bytes); err != nil {
-				if ctx.Err() != nil {
-					w.abandon(ErrClosed)
-					return
-				}
-				w.abandon(err)
-				w.failed(err)
-				return
-			}
-			w.retire(r)
-		}
 	}
+}
+
+// commitOldest reports whether it committed a record. The caller has the turn.
+func (w *Writer) commitOldest() bool {
+	r := w.seal()
+	if r == nil {
+		return false
+	}
+	r.copying.Wait()
+	err := w.log.Append(w.ctx, w.Durable()+1, r.bytes)
+	switch {
+	case err == nil:
+		w.retire(r)
+		close(r.ended)
+	case w.ctx.Err() != nil:
+		w.abandon(ErrClosed)
+	default:
+		w.abandon(err)
+		w.failed(err)
+	}
+	return err == nil
 }
 
 // seal returns the oldest pending record, which then takes no more bytes.
@@ -177,30 +247,37 @@ func (w *Writer) seal() *record {
 	if len(w.pending) == 0 {
 		return nil
 	}
-	w.open = w.open && len(w.pending) > 1
+	if w.open == w.pending[0] {
+		w.open = nil
+	}
 	return w.pending[0]
 }
 
+// retire counts r as durable. A burst keeps its buffers, and after it only
+// two of the usual size stay: one to be synced and one to fill.
 func (w *Writer) retire(r *record) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.pending[0] = nil
-	w.pending = w.pending[1:]
+	w.pending = slices.Delete(w.pending, 0, 1)
 	w.durable.Inc()
 	w.backlog.Sub(int64(len(r.bytes)))
-	if len(w.spare) < 2 && cap(r.bytes) <= 2*recordTarget {
-		w.spare = append(w.spare, r.bytes[:0])
+	w.spare = append(w.spare, r.bytes[:0])
+	if len(r.bytes) < quietRecord && len(w.pending) == 0 {
+		w.spare = slices.DeleteFunc(w.spare, func(b []byte) bool { return cap(b) > 2*recordTarget })
+		w.spare = slices.Delete(w.spare, min(2, len(w.spare)), len(w.spare))
 	}
-	close(r.ended)
 }
 
+// abandon fails every record that is not durable, now and later, with the first error that it is given.
 func (w *Writer) abandon(err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.err.Store(err)
+	if w.err.Load() == nil {
+		w.err.Store(err)
+	}
 	w.backlog.Store(0)
 	for _, r := range w.pending {
 		close(r.ended)
 	}
-	w.pending = nil
+	w.open, w.pending, w.spare = nil, nil, nil
 }
