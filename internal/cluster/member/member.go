@@ -16,7 +16,7 @@ import (
 	"go.uber.org/atomic"
 
 	"github.com/timerd/timerd/internal/store/journal"
-	"github.com/timerd/timerd/internal/store/postgres"
+	"github.com/timerd/timerd/internal/store/lease"
 )
 
 const (
@@ -46,9 +46,9 @@ type Host interface {
 	Room() int64
 }
 
-// Config says how to join. URL and Advertise are required.
+// Config says how to join. Advertise is required.
 type Config struct {
-	URL        string // of the PostgreSQL database
+	URL        string // for Join only
 	Advertise  string // where other nodes reach this one
 	Partitions int    // 0 means as many as the cluster has, or 16 for a new one
 	Logger     *slog.Logger
@@ -61,30 +61,36 @@ type Config struct {
 type Member struct {
 	config  Config
 	logger  *slog.Logger
-	store   *postgres.Store
+	store   lease.Store
 	refresh chan struct{}
 
-	lease      atomic.Pointer[postgres.Lease] // nil between leases
-	leaseError atomic.Error                   // of the last attempt to take or renew it
-	troubled   atomic.Time                    // when such an attempt last failed
+	lease      atomic.Pointer[lease.Lease] // see ownLease
+	leaseError atomic.Error                // of the last attempt to take or renew it
+	troubled   atomic.Time                 // when such an attempt last failed
 	view       atomic.Pointer[View]
 
 	mu          sync.Mutex
-	survey      postgres.Survey // the last that succeeded
+	survey      lease.Survey // the last that succeeded
 	surveyError error
 	clockOffset time.Duration
 	clockError  error
 	tenures     []*tenure // by partition; nil where there is none
 	setbacks    []setback // by partition
+	homeless    []bool    // by partition: it fits in no node's memory
 	changed     chan struct{}
 	acquired    uint64
 	released    uint64
 	lost        uint64
 }
 
-// Join connects to the database, sets it up if it is new, and checks the clock.
-// The node owns nothing until Run. If Run is not called, call Close.
-func Join(ctx context.Context, config Config) (*Member, error) {
+// New checks the clock against the database's. The node owns nothing until Run.
+// The store is the Member's to close, even if New fails. If Run is not called, call Close.
+func New(ctx context.Context, store lease.Store, config Config) (_ *Member, err error) {
+	defer func() {
+		if err != nil {
+			store.Close()
+		}
+	}()
 	if config.Advertise == "" {
 		return nil, errors.New("a cluster node needs an address to advertise")
 	}
@@ -96,27 +102,31 @@ func Join(ctx context.Context, config Config) (*Member, error) {
 		config.Now = time.Now
 	}
 	logger := cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
-	store, err := postgres.Open(ctx, config.URL, postgres.Options{Partitions: config.Partitions, Timeout: config.Lease, Logger: logger})
-	if err != nil {
-		return nil, err
-	}
 	m := &Member{
 		config:   config,
 		logger:   logger,
 		store:    store,
 		refresh:  make(chan struct{}, 1),
 		tenures:  make([]*tenure, store.Partitions()),
+		homeless: make([]bool, store.Partitions()),
 		setbacks: make([]setback, store.Partitions()),
 	}
 	survey, err := m.look(ctx)
 	if err = cmp.Or(err, m.clockError); err != nil {
-		store.Close()
 		return nil, err
 	}
 	if !survey.Synchronous {
 		logger.Warn("PostgreSQL has no synchronous standby: a failover of the database can lose acknowledged changes")
 	}
 	return m, nil
+}
+
+// ownLease is nil between leases.
+func (m *Member) ownLease() lease.Lease {
+	if own := m.lease.Load(); own != nil {
+		return *own
+	}
+	return nil
 }
 
 // Partitions is the cluster's number of partitions.
@@ -191,7 +201,7 @@ func (m *Member) addressError() error {
 		if n.Address != m.config.Advertise {
 			continue
 		}
-		if lease := m.lease.Load(); lease == nil || n.ID == lease.ID() {
+		if own := m.ownLease(); own == nil || n.ID == own.ID() {
 			return nil
 		}
 		return fmt.Errorf("another node advertises %s; waiting for its lease to end", n.Address)

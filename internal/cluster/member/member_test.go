@@ -210,6 +210,9 @@ func TestNodeWithABrokenLinkIsReplacedAndRejoins(t *testing.T) {
 			cut(link)
 			w.expect(map[*node]int{a: 0, b: 6})
 			w.eventually("the loss shows", func() bool { s := a.Status(); return !s.Reachable && s.Err != nil && s.Lost >= 3 })
+			if err := a.WhyUnserved(0); !errors.Is(err, ErrDatabase) {
+				t.Errorf("the cause is given as %v", err)
+			}
 			link.Restore()
 			w.expect(map[*node]int{a: 3, b: 3})
 			w.expectProgress()
@@ -262,6 +265,11 @@ func TestNodeTakesOnlyWhatItHasMemoryFor(t *testing.T) {
 	w.expect(map[*node]int{large: 5, small: 1})
 	check(t, large.stop())
 	w.eventually("five are unowned", func() bool { return small.Status().Unowned == 5 })
+	for partition, owner := range small.Owners().Partitions {
+		if !owner.Self {
+			w.eventually("the cause is memory", func() bool { return errors.Is(small.WhyUnserved(partition), ErrNoRoom) })
+		}
+	}
 	small.memory.Store(6 * partitionBytes)
 	w.expect(map[*node]int{small: 6})
 }

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/timerd/timerd/internal/store/postgres"
+	"github.com/timerd/timerd/internal/store/lease"
 )
 
 // nobody owns a partition that is free.
@@ -14,13 +14,13 @@ const nobody = 0
 type share struct {
 	node       int64
 	room       int64
-	partitions []postgres.Partition
+	partitions []lease.Partition
 }
 
 // eligible returns the nodes that may own partitions. Calls are routed by
 // address, so of several nodes that advertise the same one, only the oldest may.
-func eligible(nodes []postgres.Node) []postgres.Node {
-	var chosen []postgres.Node
+func eligible(nodes []lease.Node) []lease.Node {
+	var chosen []lease.Node
 	advertised := map[string]bool{}
 	for _, n := range nodes {
 		if n.Willing && !advertised[n.Address] {
@@ -36,12 +36,12 @@ func eligible(nodes []postgres.Node) []postgres.Node {
 // There is no coordinator: every node works out the same plan and does its own
 // part. Ties always favour the older node, so a plan that is half done leads to
 // the same shares. Safety never rests on that: it comes from leases and epochs.
-func plan(nodes []postgres.Node, partitions []postgres.Partition) []int64 {
+func plan(nodes []lease.Node, partitions []lease.Partition) []int64 {
 	var shares []*share
 	for _, n := range eligible(nodes) {
 		shares = append(shares, &share{node: n.ID, room: max(n.Room, 0)})
 	}
-	var free []postgres.Partition
+	var free []lease.Partition
 	for _, p := range partitions {
 		if i := slices.IndexFunc(shares, func(s *share) bool { return s.node == p.Owner }); i >= 0 {
 			shares[i].partitions = append(shares[i].partitions, p)
@@ -51,7 +51,7 @@ func plan(nodes []postgres.Node, partitions []postgres.Partition) []int64 {
 	}
 
 	// The largest are the hardest to place.
-	slices.SortStableFunc(free, func(a, b postgres.Partition) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	slices.SortStableFunc(free, func(a, b lease.Partition) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	for _, p := range free {
 		for _, s := range fewestFirst(shares) {
 			if p.Bytes <= s.room {
@@ -97,7 +97,7 @@ func maybeMoveOne(shares []*share) bool {
 	return false
 }
 
-func (s *share) take(p postgres.Partition) {
+func (s *share) take(p lease.Partition) {
 	s.partitions = append(s.partitions, p)
 	s.room -= p.Bytes
 }

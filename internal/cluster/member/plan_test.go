@@ -8,18 +8,18 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/timerd/timerd/internal/store/postgres"
+	"github.com/timerd/timerd/internal/store/lease"
 )
 
 // A model is a cluster whose nodes follow the plan one step at a time, in any order.
 type model struct {
-	nodes      []postgres.Node
-	partitions []postgres.Partition
+	nodes      []lease.Node
+	partitions []lease.Partition
 	joined     int64
 }
 
 func newModel(partitions int) *model {
-	m := &model{partitions: make([]postgres.Partition, partitions)}
+	m := &model{partitions: make([]lease.Partition, partitions)}
 	for i := range m.partitions {
 		m.partitions[i].Number = i
 	}
@@ -28,7 +28,7 @@ func newModel(partitions int) *model {
 
 func (m *model) join(room int64) int64 {
 	m.joined++
-	m.nodes = append(m.nodes, postgres.Node{ID: m.joined, Address: fmt.Sprint(m.joined), Room: room, Willing: true})
+	m.nodes = append(m.nodes, lease.Node{ID: m.joined, Address: fmt.Sprint(m.joined), Room: room, Willing: true})
 	return m.joined
 }
 
@@ -43,15 +43,15 @@ func (m *model) leave(i int) (freed int) {
 	return freed
 }
 
-func (m *model) node(id int64) *postgres.Node {
-	return &m.nodes[slices.IndexFunc(m.nodes, func(n postgres.Node) bool { return n.ID == id })]
+func (m *model) node(id int64) *lease.Node {
+	return &m.nodes[slices.IndexFunc(m.nodes, func(n lease.Node) bool { return n.ID == id })]
 }
 
 // settle returns how many times a partition was acquired.
 func (m *model) settle(t *rapid.T) (moves int) {
 	for range 20 * len(m.partitions) {
 		owners := plan(m.nodes, m.partitions)
-		misplaced := slices.DeleteFunc(slices.Clone(m.partitions), func(p postgres.Partition) bool { return p.Owner == owners[p.Number] })
+		misplaced := slices.DeleteFunc(slices.Clone(m.partitions), func(p lease.Partition) bool { return p.Owner == owners[p.Number] })
 		if len(misplaced) == 0 {
 			return moves
 		}
@@ -119,7 +119,7 @@ func TestPartitionIsLeftUnownedOnlyIfItFitsNowhere(t *testing.T) {
 			}
 			m.settle(t)
 			for _, p := range m.partitions {
-				if p.Owner == nobody && slices.ContainsFunc(m.nodes, func(n postgres.Node) bool { return n.Room >= p.Bytes }) {
+				if p.Owner == nobody && slices.ContainsFunc(m.nodes, func(n lease.Node) bool { return n.Room >= p.Bytes }) {
 					t.Fatalf("%+v is unowned among %+v", p, m.nodes)
 				}
 			}

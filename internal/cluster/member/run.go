@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/timerd/timerd/internal/store/postgres"
+	"github.com/timerd/timerd/internal/store/lease"
 )
 
 // However often Refresh is called, surveys are this far apart.
@@ -71,11 +71,12 @@ func (r *runner) pause(ctx context.Context) {
 // leave gives up the lease, then watches briefly for the successors, so that
 // calls that are still in progress here can be sent on to them.
 func (r *runner) leave(ctx context.Context) error {
-	lease := r.lease.Swap(nil)
-	if lease == nil {
+	own := r.ownLease()
+	r.lease.Store(nil)
+	if own == nil {
 		return nil
 	}
-	if err := lease.Leave(ctx); err != nil {
+	if err := own.Leave(ctx); err != nil {
 		return fmt.Errorf("leaving the cluster: %w", err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, r.config.Lease/3)
@@ -86,7 +87,7 @@ func (r *runner) leave(ctx context.Context) error {
 			return nil
 		}
 		owners := plan(survey.Nodes, survey.Partitions)
-		if !slices.ContainsFunc(survey.Partitions, func(p postgres.Partition) bool {
+		if !slices.ContainsFunc(survey.Partitions, func(p lease.Partition) bool {
 			return p.Owner == nobody && owners[p.Number] != nobody
 		}) {
 			return nil
@@ -115,22 +116,22 @@ func (r *runner) keepLease(ctx context.Context) {
 }
 
 func (r *runner) renew(ctx context.Context) error {
-	if lease := r.lease.Load(); lease != nil {
-		if err := lease.Renew(ctx, r.offer()); !errors.Is(err, postgres.ErrEvicted) {
+	if own := r.ownLease(); own != nil {
+		if err := own.Renew(ctx, r.offer()); !errors.Is(err, lease.ErrEvicted) {
 			return err
 		}
 		r.logger.Warn("this node was evicted, and is joining again")
 	}
-	lease, err := r.store.Register(ctx, r.config.Advertise, r.config.Lease, r.offer())
-	r.lease.Store(lease)
+	own, err := r.store.Register(ctx, r.config.Advertise, r.config.Lease, r.offer())
+	r.lease.Store(&own)
 	r.Refresh()
 	return err
 }
 
-func (r *runner) offer() postgres.Offer {
+func (r *runner) offer() lease.Offer {
 	// Count what is still loading as if none of it had arrived. Read it before
 	// the host's room, or a load that ended in between would count in neither.
-	var offer postgres.Offer
+	var offer lease.Offer
 	r.mu.Lock()
 	offer.Willing = r.clockError == nil
 	for _, t := range r.tenures {
@@ -177,7 +178,7 @@ func (r *runner) endAll(cause func(*tenure) error) {
 }
 
 // look surveys the database, compares clocks, and publishes what it saw.
-func (m *Member) look(ctx context.Context) (postgres.Survey, error) {
+func (m *Member) look(ctx context.Context) (lease.Survey, error) {
 	before := m.config.Now().Round(0)
 	survey, err := m.store.Survey(ctx)
 	after := m.config.Now().Round(0)
@@ -189,6 +190,10 @@ func (m *Member) look(ctx context.Context) (postgres.Survey, error) {
 			return
 		}
 		m.survey = survey
+		candidates := len(eligible(survey.Nodes)) > 0
+		for partition, owner := range plan(survey.Nodes, survey.Partitions) {
+			m.homeless[partition] = candidates && owner == nobody
+		}
 		// The database read its clock between our two readings. A slow answer proves nothing either way.
 		doubt := after.Sub(before).Abs() / 2
 		offset := before.Sub(survey.Clock) + after.Sub(before)/2
@@ -204,7 +209,7 @@ func (m *Member) look(ctx context.Context) (postgres.Survey, error) {
 }
 
 func (r *runner) step(ctx context.Context) {
-	lease, asked := r.lease.Load(), time.Now()
+	own, asked := r.ownLease(), time.Now()
 	survey, err := r.look(ctx)
 	if ctx.Err() != nil {
 		return
@@ -214,15 +219,15 @@ func (r *runner) step(ctx context.Context) {
 		r.sightings = nil
 		return
 	}
-	if lease == nil || lease.Held() != nil {
+	if own == nil || own.Held() != nil {
 		return
 	}
-	for _, p := range r.follow(lease, survey, asked) {
-		if lease.Release(ctx, p) != nil {
+	for _, p := range r.follow(own, survey, asked) {
+		if own.Release(ctx, p) != nil {
 			break // the next survey shows it again
 		}
 	}
-	r.evictSilent(ctx, lease, survey.Nodes)
+	r.evictSilent(ctx, own, survey.Nodes)
 	if time.Since(r.sized) > r.config.Lease/renewalsPerLease {
 		r.publishSizes(ctx)
 	}
@@ -236,7 +241,7 @@ func (r *runner) complain() {
 		complaint = "PostgreSQL cannot be reached"
 	case status.Err != nil:
 		complaint = "this node can own no partitions"
-	case r.homeless():
+	case r.anyHomeless():
 		complaint = "a partition is not served: no node has the memory for it"
 	}
 	switch complaint {
@@ -249,17 +254,16 @@ func (r *runner) complain() {
 	r.complaint = complaint
 }
 
-func (r *runner) homeless() bool {
+func (r *runner) anyHomeless() bool {
 	r.mu.Lock()
-	survey := r.survey
-	r.mu.Unlock()
-	return len(eligible(survey.Nodes)) > 0 && slices.Contains(plan(survey.Nodes, survey.Partitions), nobody)
+	defer r.mu.Unlock()
+	return slices.Contains(r.homeless, true)
 }
 
 // follow begins and ends tenures as the plan says. It returns the partitions
 // that the database lists as ours, but that we neither hold nor want.
-func (r *runner) follow(lease *postgres.Lease, survey postgres.Survey, asked time.Time) (strays []postgres.Partition) {
-	owners, self := plan(survey.Nodes, survey.Partitions), lease.ID()
+func (r *runner) follow(own lease.Lease, survey lease.Survey, asked time.Time) (strays []lease.Partition) {
+	owners, self := plan(survey.Nodes, survey.Partitions), own.ID()
 	room := max(r.offer().Room, 0) // fresher than the survey's
 
 	r.mu.Lock()
@@ -277,7 +281,7 @@ func (r *runner) follow(lease *postgres.Lease, survey postgres.Survey, asked tim
 		case wanted && p.Bytes <= room:
 			if (p.Owner == nobody || p.Owner == self) && time.Now().After(r.setbacks[p.Number].until) {
 				room -= p.Bytes
-				r.begin(lease, p)
+				r.begin(own, p)
 			}
 		case p.Owner == self:
 			strays = append(strays, p)
@@ -288,7 +292,7 @@ func (r *runner) follow(lease *postgres.Lease, survey postgres.Survey, asked tim
 
 // evictSilent ends the leases that have not been renewed for their whole length.
 // Time in which we could not renew either is not held against anyone.
-func (r *runner) evictSilent(ctx context.Context, lease *postgres.Lease, nodes []postgres.Node) {
+func (r *runner) evictSilent(ctx context.Context, own lease.Lease, nodes []lease.Node) {
 	now := time.Now()
 	sightings := make(map[int64]sighting, len(nodes))
 	for _, n := range nodes {
@@ -297,7 +301,7 @@ func (r *runner) evictSilent(ctx context.Context, lease *postgres.Lease, nodes [
 			seen = sighting{renewals: n.Renewals, at: now}
 		}
 		sightings[n.ID] = seen
-		if n.ID == lease.ID() || now.Sub(seen.at) < n.Lease {
+		if n.ID == own.ID() || now.Sub(seen.at) < n.Lease {
 			continue
 		}
 		if evicted, err := r.store.Evict(ctx, n); err != nil {
@@ -313,7 +317,7 @@ func (r *runner) evictSilent(ctx context.Context, lease *postgres.Lease, nodes [
 // publishSizes tells the others how much memory our partitions would take there.
 func (r *runner) publishSizes(ctx context.Context) {
 	r.sized = time.Now()
-	var changed []postgres.Partition
+	var changed []lease.Partition
 	for _, p := range r.served() {
 		if bytes := r.host.Bytes(p.Number); bytes != p.Bytes {
 			p.Bytes = bytes
@@ -322,8 +326,8 @@ func (r *runner) publishSizes(ctx context.Context) {
 	}
 	// One that was dropped meanwhile may have been measured as empty.
 	still := r.served()
-	changed = slices.DeleteFunc(changed, func(p postgres.Partition) bool {
-		return !slices.ContainsFunc(still, func(q postgres.Partition) bool { return q.Number == p.Number })
+	changed = slices.DeleteFunc(changed, func(p lease.Partition) bool {
+		return !slices.ContainsFunc(still, func(q lease.Partition) bool { return q.Number == p.Number })
 	})
 	if len(changed) == 0 {
 		return
@@ -334,12 +338,12 @@ func (r *runner) publishSizes(ctx context.Context) {
 }
 
 // served lists the partitions served here, with their sizes as last surveyed.
-func (r *runner) served() (partitions []postgres.Partition) {
+func (r *runner) served() (partitions []lease.Partition) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for i, t := range r.tenures {
 		if t != nil && t.serving {
-			partitions = append(partitions, postgres.Partition{Number: i, Epoch: t.log.Epoch(), Bytes: r.survey.Partitions[i].Bytes})
+			partitions = append(partitions, lease.Partition{Number: i, Epoch: t.log.Epoch(), Bytes: r.survey.Partitions[i].Bytes})
 		}
 	}
 	return partitions

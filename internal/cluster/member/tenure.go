@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/timerd/timerd/internal/store/postgres"
+	"github.com/timerd/timerd/internal/store/lease"
 )
 
 var (
@@ -15,12 +15,12 @@ var (
 
 // A tenure is one ownership of one partition, from Acquire to Close. Member.mu guards its fields.
 type tenure struct {
-	partition postgres.Partition // as surveyed before it was acquired
-	lease     *postgres.Lease
+	partition lease.Partition // as surveyed before it was acquired
+	lease     lease.Lease
 	cancel    context.CancelFunc
 
-	log     *postgres.Log // nil until acquired
-	since   time.Time     // when it was
+	log     lease.Log // nil until acquired
+	since   time.Time // when it was
 	serving bool
 	cause   error // why it is ending; nil until then
 }
@@ -32,9 +32,9 @@ type setback struct {
 }
 
 // begin starts a tenure. The caller holds mu.
-func (r *runner) begin(lease *postgres.Lease, p postgres.Partition) {
+func (r *runner) begin(own lease.Lease, p lease.Partition) {
 	ctx, cancel := context.WithCancel(context.Background())
-	t := &tenure{partition: p, lease: lease, cancel: cancel}
+	t := &tenure{partition: p, lease: own, cancel: cancel}
 	r.tenures[p.Number] = t
 	r.holding.Go(func() {
 		defer cancel()
@@ -77,7 +77,7 @@ func (r *runner) hold(ctx context.Context, t *tenure) (served bool) {
 
 func (r *runner) finish(t *tenure, served bool) {
 	number := t.partition.Number
-	planned := errors.Is(t.cause, errHandover) || errors.Is(t.cause, postgres.ErrTaken)
+	planned := errors.Is(t.cause, errHandover) || errors.Is(t.cause, lease.ErrTaken)
 	switch {
 	case served && planned:
 		r.logger.Info("handed a partition over", "partition", number)

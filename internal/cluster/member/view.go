@@ -5,7 +5,7 @@ import "slices"
 // A View is who owns what, as far as one node knows. It can be out of date, and must not be changed.
 type View struct {
 	Partitions []Owner         // by number
-	Nodes      []string        // the addresses of all nodes with a lease, sorted
+	Nodes      []string        // the addresses of all nodes with a own, sorted
 	Changed    <-chan struct{} // closed once there is a different View
 }
 

@@ -2,31 +2,15 @@ package postgres
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"go.uber.org/atomic"
+
+	"github.com/timerd/timerd/internal/store/lease"
 )
 
-// Why a Lease or a Log is no longer held.
-var (
-	ErrLapsed  = errors.New("this node's lease ran out before PostgreSQL renewed it")
-	ErrEvicted = errors.New("this node's lease has ended")
-)
-
-// An Offer is what a node tells the others whenever it renews.
-type Offer struct {
-	Room    int64 // bytes of memory that it can still fill
-	Willing bool  // to own partitions
-}
-
-// A Lease is a node's membership, and covers every partition that it acquires.
-//
-// No clock in the database takes part. The holder counts from when it sent a
-// renewal. Others count from when they first saw that renewal, which is later,
-// and may evict it only if none has followed. So clocks need to agree on the
-// length of a second, and on nothing else.
+// A Lease is a lease.Lease: a row of timerd_nodes.
 type Lease struct {
 	store    *Store
 	id       int64
@@ -35,7 +19,7 @@ type Lease struct {
 }
 
 // Register takes a new lease. Any earlier one from this Store must have ended.
-func (s *Store) Register(ctx context.Context, address string, duration time.Duration, offer Offer) (*Lease, error) {
+func (s *Store) Register(ctx context.Context, address string, duration time.Duration, offer lease.Offer) (lease.Lease, error) {
 	l := &Lease{store: s, id: s.leaseIDs.Inc(), duration: duration}
 	sent := time.Now()
 	// An earlier attempt may have committed without our hearing of it. Or this
@@ -56,9 +40,9 @@ func (l *Lease) ID() int64 { return l.id }
 
 // Renew extends the lease, even one that has lapsed, unless it returns
 // ErrEvicted. Renew and Leave must not be called concurrently.
-func (l *Lease) Renew(ctx context.Context, offer Offer) error {
+func (l *Lease) Renew(ctx context.Context, offer lease.Offer) error {
 	if l.renewed.Load() == nil {
-		return ErrEvicted
+		return lease.ErrEvicted
 	}
 	sent := time.Now()
 	found, err := l.exec(ctx, `UPDATE timerd_nodes SET renewals = renewals + 1, room = $2, willing = $3 WHERE id = $1`,
@@ -68,7 +52,7 @@ func (l *Lease) Renew(ctx context.Context, offer Offer) error {
 	}
 	if !found {
 		l.renewed.Store(nil)
-		return ErrEvicted
+		return lease.ErrEvicted
 	}
 	l.renewed.Store(&sent)
 	return nil
@@ -102,20 +86,20 @@ func (l *Lease) exec(ctx context.Context, sql string, args ...any) (affected boo
 func (l *Lease) Held() error {
 	sent := l.renewed.Load()
 	if sent == nil {
-		return ErrEvicted
+		return lease.ErrEvicted
 	}
 	// The monotonic clock stops during suspend, and the wall clock can be set
 	// back, so believe whichever has run further. Allow them to run 2% slow.
 	now := time.Now()
 	if max(now.Sub(*sent), now.Round(0).Sub(*sent)) >= l.duration-l.duration/50 {
-		return ErrLapsed
+		return lease.ErrLapsed
 	}
 	return nil
 }
 
 // Evict ends another node's lease, unless it has been renewed since n was read.
 // The caller must have waited n.Lease since it first saw n.Renewals.
-func (s *Store) Evict(ctx context.Context, n Node) (evicted bool, err error) {
+func (s *Store) Evict(ctx context.Context, n lease.Node) (evicted bool, err error) {
 	// A node that froze halfway through sending a statement may still hold locks.
 	if _, err := s.exec(ctx, `
 		SELECT pg_terminate_backend(a.pid) FROM timerd_nodes n JOIN pg_stat_activity a ON a.application_name = n.process

@@ -10,11 +10,11 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 	"go.uber.org/atomic"
+
+	"github.com/timerd/timerd/internal/store/lease"
 )
 
 var (
-	// ErrTaken is what Acquire returns when another node was quicker.
-	ErrTaken = errors.New("the partition is not free")
 	// ErrFenced means that the database no longer knows this node as the partition's owner.
 	ErrFenced = errors.New("the partition has passed to another owner, or the database has lost its latest records")
 	// ErrDamaged means that records are missing.
@@ -43,7 +43,7 @@ type Log struct {
 // The update waits for the last owner's appends, which lock the same row, and
 // so follows them in the write-ahead log. Once it has been replicated, so has
 // all that Replay will see, even a commit whose wait for the standby was cut short.
-func (l *Lease) Acquire(ctx context.Context, p Partition) (*Log, error) {
+func (l *Lease) Acquire(ctx context.Context, p lease.Partition) (lease.Log, error) {
 	log := &Log{lease: l, store: l.store, partition: p.Number, epoch: p.Epoch + 1}
 	err := l.store.call(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		return conn.QueryRow(ctx, `
@@ -54,7 +54,7 @@ func (l *Lease) Acquire(ctx context.Context, p Partition) (*Log, error) {
 			RETURNING first_seq`, p.Number, p.Epoch, l.id).Scan(&log.first)
 	})
 	if errors.Is(err, pgx.ErrNoRows) {
-		return nil, ErrTaken
+		return nil, lease.ErrTaken
 	}
 	if err != nil {
 		return nil, err
@@ -64,7 +64,7 @@ func (l *Lease) Acquire(ctx context.Context, p Partition) (*Log, error) {
 
 // Release frees a partition if it is this lease's at p.Epoch. Log.Close does
 // so too; this is for when that failed, or when Acquire's answer was lost.
-func (l *Lease) Release(ctx context.Context, p Partition) error {
+func (l *Lease) Release(ctx context.Context, p lease.Partition) error {
 	_, err := l.store.exec(ctx, `UPDATE timerd_partitions SET owner = NULL, epoch = epoch + 1 WHERE partition = $1 AND epoch = $2 AND owner = $3`,
 		p.Number, p.Epoch, l.id)
 	return err
@@ -199,7 +199,7 @@ func (l *Log) Close() error {
 	if l.lease.Held() != nil {
 		return nil
 	}
-	return l.lease.Release(l.store.ctx, Partition{Number: l.partition, Epoch: l.epoch})
+	return l.lease.Release(l.store.ctx, lease.Partition{Number: l.partition, Epoch: l.epoch})
 }
 
 // Free implements journal.Log.

@@ -13,6 +13,7 @@ import (
 	"github.com/timerd/timerd/internal/pgtest"
 	"github.com/timerd/timerd/internal/store/journal"
 	"github.com/timerd/timerd/internal/store/journal/journaltest"
+	"github.com/timerd/timerd/internal/store/lease"
 )
 
 const someoneWaitsForALock = `SELECT count(*) >= %d FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`
@@ -20,24 +21,24 @@ const someoneWaitsForALock = `SELECT count(*) >= %d FROM pg_stat_activity WHERE 
 func ignore(uint64, []byte) error { return nil }
 
 // filled acquires an empty partition and appends records 1 to last.
-func filled(t testing.TB, lease *Lease, partition int, last uint64) *Log {
+func filled(t testing.TB, node *Lease, partition int, last uint64) *Log {
 	t.Helper()
-	log := acquire(t, lease, partition)
+	log := acquire(t, node, partition)
 	journaltest.Expect(t, log, 1, 0)
 	journaltest.Append(t, log, 1, last, 10)
 	return log
 }
 
 // depose ends a lease behind its holder's back.
-func depose(t *testing.T, url string, lease *Lease) {
-	check(t, pgtest.Query(url, fmt.Sprintf(`DELETE FROM timerd_nodes WHERE id = %d`, lease.ID())))
+func depose(t *testing.T, url string, node *Lease) {
+	check(t, pgtest.Query(url, fmt.Sprintf(`DELETE FROM timerd_nodes WHERE id = %d`, node.ID())))
 }
 
 func TestContract(t *testing.T) {
-	lease, partitions := newNode(t, pgtest.Shared(t).Database(t)), 0
+	node, partitions := newNode(t, pgtest.Shared(t).Database(t)), 0
 	journaltest.Run(t, func(t *testing.T) journaltest.Opener {
 		partitions++
-		return func() journal.Log { return acquire(t, lease, partitions) }
+		return func() journal.Log { return acquire(t, node, partitions) }
 	})
 }
 
@@ -47,7 +48,7 @@ func TestDeposedOwnerIsFenced(t *testing.T) {
 	appending, truncating, kept := filled(t, old, 0, 2), filled(t, old, 1, 2), filled(t, old, 2, 2)
 
 	_, err := tryAcquire(t, successor, 0)
-	expectError(t, err, ErrTaken)
+	expectError(t, err, lease.ErrTaken)
 	depose(t, url, old)
 	taken := []*Log{acquire(t, successor, 0), acquire(t, successor, 1)}
 
@@ -68,9 +69,9 @@ func TestDeposedOwnerIsFenced(t *testing.T) {
 	check(t, appending.Close())
 	journaltest.Append(t, taken[0], 3, 3, 10)
 	_, err = tryAcquire(t, old, 5)
-	expectError(t, err, ErrTaken)
-	expectError(t, old.Renew(t.Context(), Offer{}), ErrEvicted)
-	expectError(t, kept.Held(), ErrEvicted)
+	expectError(t, err, lease.ErrTaken)
+	expectError(t, old.Renew(t.Context(), lease.Offer{}), lease.ErrEvicted)
+	expectError(t, kept.Held(), lease.ErrEvicted)
 }
 
 func TestTakeoverWaitsForAnAppendInProgress(t *testing.T) {
@@ -85,7 +86,7 @@ func TestTakeoverWaitsForAnAppendInProgress(t *testing.T) {
 	check(t, err)
 
 	var racing sync.WaitGroup
-	var taken *Log
+	var taken lease.Log
 	var appendErr, acquireErr error
 	racing.Go(func() { appendErr = log.Append(t.Context(), 2, journaltest.Record(2, 10)) })
 	await(t, url, fmt.Sprintf(someoneWaitsForALock, 1))
@@ -108,9 +109,9 @@ func TestEvictionSparesANodeThatRenewedAndBreaksTheLocksOfOneThatDidNot(t *testi
 	_, err = conn.Exec(t.Context(), `SET idle_in_transaction_session_timeout = 0; BEGIN; SELECT FROM timerd_partitions FOR SHARE`)
 	check(t, err)
 
-	check(t, frozen.Renew(t.Context(), Offer{}))
+	check(t, frozen.Renew(t.Context(), lease.Offer{}))
 	for renewals, want := range []bool{false, true} {
-		evicted, err := successor.store.Evict(t.Context(), Node{ID: frozen.ID(), Renewals: int64(renewals)})
+		evicted, err := successor.store.Evict(t.Context(), lease.Node{ID: frozen.ID(), Renewals: int64(renewals)})
 		if check(t, err); evicted != want {
 			t.Fatalf("having seen %d of 1 renewals, evicted is %v", renewals, evicted)
 		}
@@ -119,27 +120,27 @@ func TestEvictionSparesANodeThatRenewedAndBreaksTheLocksOfOneThatDidNot(t *testi
 }
 
 func TestLapsedLeaseEndsItsLogsForGood(t *testing.T) {
-	lease := newNode(t, pgtest.Shared(t).Database(t))
-	log := filled(t, lease, 0, 1)
+	node := newNode(t, pgtest.Shared(t).Database(t))
+	log := filled(t, node, 0, 1)
 	// A time with no monotonic reading: only the wall clock shows it, as after a suspend.
 	longAgo := time.Now().Round(0).Add(-time.Hour)
-	lease.renewed.Store(&longAgo)
-	expectError(t, log.Held(), ErrLapsed)
-	check(t, lease.Renew(t.Context(), Offer{}))
-	check(t, lease.Held())
-	expectError(t, log.Append(t.Context(), 2, nil), ErrLapsed)
+	node.renewed.Store(&longAgo)
+	expectError(t, log.Held(), lease.ErrLapsed)
+	check(t, node.Renew(t.Context(), lease.Offer{}))
+	check(t, node.Held())
+	expectError(t, log.Append(t.Context(), 2, nil), lease.ErrLapsed)
 }
 
 func TestMissingRecordsAreNoticed(t *testing.T) {
 	url := pgtest.Shared(t).Database(t)
-	lease := newNode(t, url)
-	filled(t, lease, 0, 3)
-	check(t, filled(t, lease, 1, 2).Truncate(t.Context(), 2))
-	shortened := filled(t, lease, 2, 2)
+	node := newNode(t, url)
+	filled(t, node, 0, 3)
+	check(t, filled(t, node, 1, 2).Truncate(t.Context(), 2))
+	shortened := filled(t, node, 2, 2)
 	check(t, pgtest.Query(url, `DELETE FROM timerd_journal WHERE seq = 2`))
 
-	expectError(t, acquire(t, lease, 0).Replay(t.Context(), ignore), ErrDamaged)
-	expectError(t, acquire(t, lease, 1).Replay(t.Context(), ignore), ErrDamaged)
+	expectError(t, acquire(t, node, 0).Replay(t.Context(), ignore), ErrDamaged)
+	expectError(t, acquire(t, node, 1).Replay(t.Context(), ignore), ErrDamaged)
 	expectError(t, shortened.Append(t.Context(), 3, nil), ErrFenced)
 }
 
@@ -167,8 +168,8 @@ func TestOnlyReplicatedAppendsSucceedAndTheySurviveFailover(t *testing.T) {
 	standby := primary.Standby(t)
 	direct := primary.URL("postgres")
 	// The standby is named first, and must be passed over.
-	lease := newNode(t, pgtest.Via(direct, standby.Addr(), primary.Addr()))
-	log := filled(t, lease, 0, 3)
+	node := newNode(t, pgtest.Via(direct, standby.Addr(), primary.Addr()))
+	log := filled(t, node, 0, 3)
 
 	standby.Stop()
 	result := make(chan error)
@@ -181,11 +182,11 @@ func TestOnlyReplicatedAppendsSucceedAndTheySurviveFailover(t *testing.T) {
 	primary.Crash()
 	check(t, standby.Restart())
 	check(t, standby.Promote())
-	if lease.Renew(t.Context(), Offer{}) == nil {
+	if node.Renew(t.Context(), lease.Offer{}) == nil {
 		t.Fatal("renewed on a connection to the old primary")
 	}
-	check(t, lease.Renew(t.Context(), Offer{}))
-	log = acquire(t, lease, 0)
+	check(t, node.Renew(t.Context(), lease.Offer{}))
+	log = acquire(t, node, 0)
 	journaltest.Expect(t, log, 1, 3)
 	journaltest.Append(t, log, 4, 4, 10)
 }
@@ -194,10 +195,10 @@ func TestOnlyReplicatedAppendsSucceedAndTheySurviveFailover(t *testing.T) {
 func BenchmarkAppend(b *testing.B) {
 	for _, load := range []struct{ writers, size int }{{1, 100}, {16, 2200}, {16, 8800}, {1, 32 << 10}} {
 		b.Run(fmt.Sprintf("%dx%d", load.writers, load.size), func(b *testing.B) {
-			lease, record := newNode(b, pgtest.Shared(b).Database(b)), journaltest.Record(0, load.size)
+			node, record := newNode(b, pgtest.Shared(b).Database(b)), journaltest.Record(0, load.size)
 			var logs []*Log
 			for partition := range load.writers {
-				logs = append(logs, filled(b, lease, partition, 0))
+				logs = append(logs, filled(b, node, partition, 0))
 			}
 			b.SetBytes(int64(load.writers * load.size))
 			for seq := uint64(1); b.Loop(); seq++ {

@@ -1,19 +1,12 @@
-// Package postgres keeps a cluster's journals and leases in PostgreSQL.
-//
-// A node opens the Store and registers, which gives it a Lease. Under the Lease
-// it acquires partitions, each a Log. Two separate things keep a deposed owner
-// harmless: the partition's epoch fences its writes, and the lease, which runs
-// out before anyone may evict it, stops its reads.
+// Package postgres keeps a cluster's journals and leases in PostgreSQL, as package lease describes them.
 package postgres
 
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"log/slog"
 	mathrand "math/rand/v2"
-	"strings"
 	"sync"
 	"time"
 
@@ -50,6 +43,7 @@ const sessionSettings = `
 type Options struct {
 	Partitions int           // 0 means as many as the database has, or DefaultPartitions in a new one
 	Timeout    time.Duration // 0 means DefaultTimeout
+	Insecure   bool          // without an sslmode, reach another machine even in clear or unverified
 	Logger     *slog.Logger  // nil means no logging
 }
 
@@ -95,7 +89,7 @@ func Open(ctx context.Context, url string, opts Options) (*Store, error) {
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 
-	config, err := parseURL(url)
+	config, err := parseURL(url, opts.Insecure)
 	if err != nil {
 		return nil, err
 	}
@@ -115,36 +109,14 @@ func Open(ctx context.Context, url string, opts Options) (*Store, error) {
 	return s, nil
 }
 
-// parseURL takes care that no error repeats any of the password. That includes
-// later errors, which would name a piece of it that was mistaken for a host or database.
-func parseURL(url string) (*pgxpool.Config, error) {
-	url = strings.TrimSpace(url)
-	malformed := errors.New("the PostgreSQL URL is malformed: write postgres://user:password@host:port/database, " +
-		"with any of / ? # @ % or a space inside a part percent-encoded")
-	scheme, rest, _ := strings.Cut(url, "://")
-	if scheme != "postgres" && scheme != "postgresql" {
-		return nil, malformed
-	}
-	if at := strings.LastIndexByte(rest, '@'); at >= 0 && strings.ContainsAny(rest[:at], "/?#@") {
-		return nil, malformed
-	}
-	config, err := pgxpool.ParseConfig(url)
-	var unparsed *pgconn.ParseConfigError
-	if errors.As(err, &unparsed) {
-		unparsed.ConnString = ""
-		_, cause, _ := strings.Cut(unparsed.Error(), "``: ")
-		if cause == "" || strings.HasPrefix(cause, "failed to parse") || strings.HasPrefix(cause, "invalid port") {
-			return nil, malformed
-		}
-		return nil, fmt.Errorf("the PostgreSQL URL cannot be used: %s", cause)
-	}
-	return config, err
-}
-
 const warningKey = "warning"
 
-func (s *Store) newPool(config *pgxpool.Config, size int32) (*pgxpool.Pool, error) {
-	config = config.Copy()
+func (s *Store) newPool(base *pgx.ConnConfig, size int32) (*pgxpool.Pool, error) {
+	config, err := pgxpool.ParseConfig("")
+	if err != nil {
+		return nil, err
+	}
+	config.ConnConfig = base.Copy()
 	config.MaxConns, config.MinConns, config.MinIdleConns = size, 0, 0
 	config.MaxConnIdleTime, config.HealthCheckPeriod = 30*time.Second, 10*time.Second
 	// After a failed ping the pool would hold the slot for many seconds. See use.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/timerd/timerd/internal/pgtest"
+	"github.com/timerd/timerd/internal/store/lease"
 )
 
 func TestMain(m *testing.M) {
@@ -56,24 +57,24 @@ func mustOpen(t testing.TB, url string) *Store {
 // newNode opens a store, and takes a lease that outlasts the test.
 func newNode(t testing.TB, url string) *Lease {
 	t.Helper()
-	lease, err := mustOpen(t, url).Register(t.Context(), "node", time.Hour, Offer{Willing: true})
+	node, err := mustOpen(t, url).Register(t.Context(), "node", time.Hour, lease.Offer{Willing: true})
 	check(t, err)
-	return lease
+	return node.(*Lease)
 }
 
-func tryAcquire(t testing.TB, lease *Lease, partition int) (*Log, error) {
-	survey, err := lease.store.Survey(t.Context())
+func tryAcquire(t testing.TB, node *Lease, partition int) (lease.Log, error) {
+	survey, err := node.store.Survey(t.Context())
 	if err != nil {
 		return nil, err
 	}
-	return lease.Acquire(t.Context(), survey.Partitions[partition])
+	return node.Acquire(t.Context(), survey.Partitions[partition])
 }
 
-func acquire(t testing.TB, lease *Lease, partition int) *Log {
+func acquire(t testing.TB, node *Lease, partition int) *Log {
 	t.Helper()
-	log, err := tryAcquire(t, lease, partition)
+	log, err := tryAcquire(t, node, partition)
 	check(t, err)
-	return log
+	return log.(*Log)
 }
 
 func TestNodesThatStartTogetherAgreeOnOneSchema(t *testing.T) {

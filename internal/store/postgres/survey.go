@@ -3,40 +3,15 @@ package postgres
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/timerd/timerd/internal/store/lease"
 )
 
-// A Survey is the state of the cluster at one moment.
-type Survey struct {
-	Nodes       []Node      // oldest first
-	Partitions  []Partition // by number
-	Clock       time.Time   // the database's
-	Synchronous bool        // whether commits wait for a standby
-}
-
-// A Node is the holder of a lease.
-type Node struct {
-	ID       int64
-	Address  string
-	Lease    time.Duration
-	Renewals int64
-	Room     int64
-	Willing  bool
-}
-
-// A Partition is a log and its owner.
-type Partition struct {
-	Number int
-	Epoch  int64
-	Owner  int64 // a Node.ID, or 0 if it is free
-	Bytes  int64 // as last published
-}
-
 // Survey reads the state of the cluster, in one snapshot.
-func (s *Store) Survey(ctx context.Context) (Survey, error) {
-	var survey Survey
+func (s *Store) Survey(ctx context.Context) (lease.Survey, error) {
+	var survey lease.Survey
 	err := s.call(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		return conn.QueryRow(ctx, `
 			SELECT
@@ -55,7 +30,7 @@ func (s *Store) Survey(ctx context.Context) (Survey, error) {
 }
 
 // PublishSizes records the Bytes of each of the partitions that is still at its Epoch.
-func (s *Store) PublishSizes(ctx context.Context, partitions []Partition) error {
+func (s *Store) PublishSizes(ctx context.Context, partitions []lease.Partition) error {
 	var numbers, epochs, sizes []int64
 	for _, p := range partitions {
 		numbers, epochs, sizes = append(numbers, int64(p.Number)), append(epochs, p.Epoch), append(sizes, p.Bytes)
