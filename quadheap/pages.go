@@ -1,5 +1,7 @@
 package quadheap
 
+import "unsafe"
+
 const (
 	// A page of 16-byte entries is 64 KiB. The allocator aligns objects that
 	// large, while smaller ones start behind an 8-byte header.
@@ -15,6 +17,8 @@ type pages[T any] struct {
 	top  []Entry[T]            // the first page; whole whenever rest is in use
 	rest []*[pageSize]Entry[T] // the pages after it
 	kept int                   // top does not shrink below this
+
+	hidden bool // the collector does not scan rest's pages
 }
 
 func (a *pages[T]) at(p int) *Entry[T] {
@@ -70,7 +74,33 @@ func (a *pages[T]) grow() {
 		a.resizeTop(max(minTop, 2*len(a.top)))
 		return
 	}
-	a.rest = append(a.rest, new([pageSize]Entry[T]))
+	a.rest = append(a.rest, a.newPage())
+}
+
+func (a *pages[T]) newPage() *[pageSize]Entry[T] {
+	if !a.hidden {
+		return new([pageSize]Entry[T])
+	}
+	// The collector goes by the type that memory was allocated with.
+	words := make([]uint64, unsafe.Sizeof([pageSize]Entry[T]{})/8)
+	return (*[pageSize]Entry[T])(unsafe.Pointer(&words[0]))
+}
+
+// Hide keeps the garbage collector from scanning the pages that the heap adds
+// from now on. Until Reveal, an entry does not keep alive what it points to: the
+// caller must, for as long as the entry is in the heap.
+func (h *Heap[T]) Hide() { h.hidden = true }
+
+// Reveal undoes Hide. If the heap was hidden, it copies every page.
+func (h *Heap[T]) Reveal() {
+	if !h.hidden {
+		return
+	}
+	h.hidden = false
+	for i, old := range h.rest {
+		h.rest[i] = h.newPage()
+		*h.rest[i] = *old
+	}
 }
 
 // maybeShrink leaves enough room that a heap of wavering length does not

@@ -17,6 +17,7 @@ type batch struct {
 	ngroup int
 	timers []*Timer
 	next   atomic.Int64 // the first call that neither run nor spill has claimed
+	_      [64]byte     // keeps two workers' batches off one cache line
 }
 
 type groupCall struct {

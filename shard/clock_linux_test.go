@@ -26,7 +26,7 @@ func TestCloseReleasesTimerfds(t *testing.T) {
 	set := shard.New(shard.WithShards(3))
 	open := timerfds(t)
 	set.Close()
-	if closed := timerfds(t); open != before+6 || closed != before {
+	if closed := timerfds(t); open != before+3 || closed != before {
 		t.Errorf("%d timerfds before, %d while open, %d after", before, open, closed)
 	}
 }

@@ -73,8 +73,11 @@ func (g *Group[T]) StartApart(t *Slot[T], when int64, spare int) {
 
 // Stop keeps t from firing, and reports whether it was armed.
 func (g *Group[T]) Stop(t *Slot[T]) bool {
-	return t.state.Armed() && g.set.shards[t.state.Home].heap.Stop(&t.state)
+	return t.state.Armed() && g.set.homeOf(&t.state).heap.Stop(&t.state)
 }
+
+// homeOf returns the shard in which a Slot was last started.
+func (s *Set) homeOf(t *zombie.State) *shard { return s.shards[t.Home&^pinned] }
 
 func (s *Set) startSlot(t *zombie.State, kind uint8, when int64, sh *shard) {
 	if t.Free() {
@@ -83,12 +86,15 @@ func (s *Set) startSlot(t *zombie.State, kind uint8, when int64, sh *shard) {
 		} else {
 			sh.mu.Lock()
 		}
-		t.Home, t.Kind = sh.index, kind
+		if t.Home&pinned == 0 {
+			sh.heap.Reveal()
+		}
+		t.Home, t.Kind = t.Home&pinned|sh.index, kind
 		sh.startFree(t, when)
 		sh.mu.Unlock()
 		return
 	}
-	sh = s.shards[t.Home]
+	sh = s.homeOf(t)
 	if t.Kind == kind {
 		if _, ok := sh.heap.Postpone(t, when); ok {
 			return

@@ -16,7 +16,7 @@ import (
 )
 
 // MaxShards is the most shards that a Set can share out among Ps.
-const MaxShards = 256 - Spares
+const MaxShards = 240
 
 // Set is a set of timers. It is safe for concurrent use, and does not wake
 // while nothing is due.
@@ -39,6 +39,7 @@ type Set struct {
 	unplaced shard
 
 	groups groups
+	pins   pins
 }
 
 // Option configures a Set.
@@ -85,7 +86,7 @@ func New(opts ...Option) *Set {
 	}
 	s.unplaced.set = s
 	for i := range s.perP {
-		s.shards[i] = newShard(s, uint8(i))
+		s.shards[i] = newShard(s, uint16(i))
 	}
 	return s
 }

@@ -19,7 +19,7 @@ const (
 // alarm until its work is done. Methods need mu unless they take it or say not.
 type shard struct {
 	set        *Set
-	index      uint8
+	index      uint16
 	fireAlarm  Alarm
 	sweepAlarm Alarm
 	watchdog   *time.Timer // rings when a batch overruns its slice
@@ -38,13 +38,17 @@ type shard struct {
 	heap      zombie.Heap
 }
 
-func newShard(s *Set, index uint8) *shard {
+func newShard(s *Set, index uint16) *shard {
 	sh := &shard{set: s, index: index, wakeAt: Never, sweepAt: Never, batch: new(batch)}
 	sh.fireAlarm = s.clock.NewAlarm(sh.wake)
 	sh.sweepAlarm = s.clock.NewAlarm(sh.sweep)
+	sh.sweepAlarm.Release() // a sweep need not be punctual, so it holds no descriptor
 	sh.watchdog = stoppedTimer(sh.relieve)
 	sh.heap.Alert = sh.sweepSoon
 	sh.heap.Watch(true)
+	if int(index) >= s.perP {
+		sh.heap.Hide() // until it is given a Slot that is not pinned
+	}
 	return sh
 }
 
@@ -104,5 +108,4 @@ func (sh *shard) close() {
 	sh.maybeSleepOn()
 	sh.planSweep()
 	sh.fireAlarm.Release()
-	sh.sweepAlarm.Release()
 }

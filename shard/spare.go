@@ -6,8 +6,9 @@ import (
 	"go.uber.org/atomic"
 )
 
-// Spares is how many shards a Set has for [Group.StartApart], beside those of the Ps.
-const Spares = 16
+// Spares is how many shards a Set has for [Group.StartApart], beside those of
+// the Ps. Using one opens it and those below it, so use the low numbers first.
+const Spares = 512
 
 // spares are opened in order when first needed, so that they cost most programs nothing.
 type spares struct {
@@ -30,7 +31,7 @@ func (s *Set) openSpares(count int) {
 	s.spares.mu.Lock()
 	defer s.spares.mu.Unlock()
 	for index := len(s.open()); index < s.perP+count; index++ {
-		sh := newShard(s, uint8(index))
+		sh := newShard(s, uint16(index))
 		if s.spares.closed {
 			sh.close()
 		}

@@ -1,6 +1,7 @@
 package shard_test
 
 import (
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -39,4 +40,23 @@ func TestSlotsStartedApartFireFromTheirSpareShard(t *testing.T) {
 			t.Fatalf("slot %d fired after Stop or Close", <-fired)
 		}
 	})
+}
+
+func TestSparesFireInParallel(t *testing.T) {
+	set, clock := newFakeSet(t, 1)
+	var meeting sync.WaitGroup
+	meeting.Add(shard.Spares)
+	group := shard.NewGroup(set, func([]*shard.Slot[int]) {
+		meeting.Done()
+		meeting.Wait() // hangs unless every spare has a worker of its own
+	})
+	for spare := range shard.Spares {
+		group.StartApart(new(shard.Slot[int]), 1, spare)
+	}
+	clock.advance(1)
+	for i, s := range set.Stats()[1:] {
+		if s.Fired != 1 {
+			t.Fatalf("spare %d: %+v", i, s)
+		}
+	}
 }

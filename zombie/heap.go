@@ -41,6 +41,13 @@ type Due struct {
 	Kind  uint8
 }
 
+// Hide keeps the garbage collector from scanning the entries. Until Reveal, the
+// owner must keep each timer alive until it sees it Free under the heap's lock.
+func (h *Heap) Hide() { h.entries.Hide() }
+
+// Reveal undoes Hide, if there was one, in time proportional to the heap.
+func (h *Heap) Reveal() { h.entries.Reveal() }
+
 // Next returns a time before which no timer is due, or Never.
 func (h *Heap) Next() int64 {
 	if h.entries.Len() == 0 {

@@ -57,11 +57,12 @@ type State struct {
 
 	// Guarded by the lock of the heap that has the timer's entries.
 	stale uint32 // how many of them are stale
-	key   uint16 // fingerprint of the current one's When
+	key   uint8  // fingerprint of the current one's When
 
 	// Home and Kind are the owner's, to record which heap has the timer and
 	// what to do when it fires. A Heap reads Kind under its lock.
-	Home, Kind uint8
+	Kind uint8
+	Home uint16
 }
 
 // Free reports whether no entry points to t, so that it may start in any heap.
@@ -72,8 +73,8 @@ func (t *State) Armed() bool { return t.word.Load() > 0 }
 
 // fingerprint tells a timer's entries apart. Two may share one, as when a timer
 // is moved back to an old deadline; either then serves, and the sweep parts them.
-func fingerprint(when int64) uint16 {
-	return uint16(uint64(when) * 0x9e3779b97f4a7c15 >> 48)
+func fingerprint(when int64) uint8 {
+	return uint8(uint64(when) * 0x9e3779b97f4a7c15 >> 56)
 }
 
 // current reports whether an entry at when stands for t, whose word is w.
