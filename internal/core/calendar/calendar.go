@@ -1,149 +1,119 @@
-// Package calendar finds the ticks of a cron expression in a time zone.
+// Package calendar finds the ticks of a timer that repeats by a zone's clock: on
+// a cron line, or every so many days or months.
 //
-// When the clocks change, an expression that names its hours ticks once for
-// each time named: at the change if that time is skipped, and on the first pass
-// if it is repeated. One that runs every hour simply follows the clock.
+// When the clocks change, a fixed time of day ticks once: at the change if that
+// time is skipped, and on the first pass if it is repeated. A cron line that
+// steps through the hour or the day, such as "*/5 0-6 * * *", ticks on both passes.
+//
+// Callers hold a queue's lock, so nothing here waits for another goroutine, and
+// missed ticks are counted by arithmetic.
+//
+// Inside the package there are two kinds of time, both in seconds. An instant
+// counts from the Unix epoch. A reading is what a zone's clock shows, counted
+// as if it were UTC: an instant plus the zone's offset.
 package calendar
 
-import (
-	"errors"
-	"fmt"
-	"strings"
-	"sync"
-	"time"
-	_ "time/tzdata" // a container often has no zone files
+import "time"
 
-	cron "github.com/netresearch/go-cron"
-)
+// A pattern is an endless set of readings. It knows nothing of zones.
+type pattern interface {
+	// next returns the first reading after the given one.
+	next(after int64) int64
+	// count returns how many readings lie in (after, through], which is in order.
+	count(after, through int64) int64
+}
 
-const (
-	everyHour = 1<<24 - 1
-	// Counting more missed ticks than this would hold up the timer's queue.
-	maxCounted = 4096
-	maxCached  = 10_000
-)
-
-// A day matches either day field when both are given, as in crontab. A 29th of
-// February can be eight years away.
-var parser = cron.MustNewParser(
-	cron.SecondOptional | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor | cron.DowOrDom,
-).WithMaxSearchYears(9)
-
-// A Schedule is a parsed expression. It is safe for concurrent use.
+// A Schedule is an endless series of ticks. It is safe for concurrent use.
 type Schedule struct {
-	fields cron.SpecSchedule // run on clock-face times, labelled as UTC
-	zone   *time.Location
+	pattern  pattern
+	zone     *zone
+	fraction time.Duration // of a second, added to every tick
+	changes  changeRule
 }
 
-// cache spares each tick a parse and a zone file.
-var cache = struct {
-	sync.Mutex
-	schedules map[[2]string]*Schedule
-	zones     map[string]*time.Location
-}{schedules: map[[2]string]*Schedule{}, zones: map[string]*time.Location{}}
-
-// Check returns why a new timer may not have this expression and zone, or nil.
-func Check(expression, zone string) error {
-	_, err := Parse(expression, zone)
-	return err
-}
-
-// Parse reads five fields, six with leading seconds, or a shorthand such as
-// "@daily". The zone is an IANA name, or empty for UTC.
-func Parse(expression, zone string) (*Schedule, error) {
-	cache.Lock()
-	defer cache.Unlock()
-	if s := cache.schedules[[2]string{expression, zone}]; s != nil {
-		return s, nil
-	}
-	if len(cache.schedules) >= maxCached {
-		clear(cache.schedules)
-		clear(cache.zones)
-	}
-	expression, zone = strings.Clone(expression), strings.Clone(zone)
-	fields, err := parseFields(strings.TrimSpace(expression))
-	if err != nil {
-		return nil, fmt.Errorf("cron %.60q: %w", expression, err)
-	}
-	location := cache.zones[zone]
-	if location == nil {
-		// "Local" would mean something else on each machine.
-		if location, err = time.LoadLocation(strings.TrimSpace(zone)); err != nil || location == time.Local {
-			return nil, fmt.Errorf("time_zone %.60q is not an IANA name such as Europe/Berlin", zone)
-		}
-	}
-	s := &Schedule{fields: *fields, zone: location}
-	cache.schedules[[2]string{expression, zone}], cache.zones[zone] = s, location
-	return s, nil
-}
-
-func parseFields(expression string) (*cron.SpecSchedule, error) {
-	if strings.Contains(expression, "TZ=") {
-		return nil, errors.New("give the zone in time_zone")
-	}
-	parsed, err := parser.Parse(expression)
-	if err != nil {
-		return nil, fmt.Errorf("%.120q", err.Error())
-	}
-	fields, ok := parsed.(*cron.SpecSchedule)
-	if !ok {
-		return nil, errors.New("it names no times of day; for a fixed period use every_ms")
-	}
-	fields.Location = time.UTC
-	if fields.Next(time.Unix(0, 0).UTC()).IsZero() {
-		return nil, errors.New("it names no day that exists")
-	}
-	return fields, nil
+// A changeRule says what becomes of readings that a change of the clocks skips or repeats.
+type changeRule struct {
+	dropSkipped bool // otherwise they make one tick, at the change
+	tickTwice   bool // otherwise only the first pass ticks
 }
 
 // Next returns the first tick after t.
-func (s *Schedule) Next(t time.Time) time.Time {
-	namesHours := s.fields.Hour&everyHour != everyHour
-	within := t.In(s.zone) // an instant in the stretch of constant offset being searched
-	for {
-		start, end := within.ZoneBounds()
-		if !end.IsZero() && !end.After(within) {
-			// Beyond a zone's listed changes, package time ends a leap year a day early.
-			end = end.Add(24 * time.Hour)
+func (s Schedule) Next(t time.Time) time.Time {
+	return s.toTime(s.next(s.toInstant(t)))
+}
+
+// Resume returns the latest tick in (last, now] and exactly how many came
+// before it in that span, or else the first tick after last.
+func (s Schedule) Resume(last, now time.Time) (tick time.Time, missed uint64) {
+	first := s.next(s.toInstant(last))
+	latest := s.latest(first, s.toInstant(now))
+	return s.toTime(latest), uint64(s.count(first, latest))
+}
+
+func (s Schedule) toInstant(t time.Time) int64    { return t.Add(-s.fraction).Unix() }
+func (s Schedule) toTime(instant int64) time.Time { return time.Unix(instant, int64(s.fraction)) }
+
+// next returns the first tick after an instant.
+func (s Schedule) next(after int64) int64 {
+	var searched, found int64 // the last search of the pattern, which often serves many eras
+	for i := s.zone.eraAt(after); ; i++ {
+		era, following := s.zone.eras[i], s.zone.eras[i+1]
+		start := era.start
+		if era.shift < 0 && !s.changes.tickTwice {
+			start -= era.shift
 		}
-		offset := offsetAt(within)
-		if namesHours && !start.IsZero() {
-			repeated := offsetAt(start.Add(-1)) - offset
-			if secondPass := start.Add(repeated - 1); secondPass.After(t) {
-				t = secondPass
-			}
+		if from := max(after, start-1) + era.offset; from < searched || from >= found {
+			searched, found = from, s.pattern.next(from)
 		}
-		tick := s.fields.Next(t.UTC().Add(offset)).Add(-offset)
-		if end.IsZero() || tick.Before(end) {
+		tick := found - era.offset
+		if tick < following.start {
 			return tick
 		}
-		if skipped := offsetAt(end) - offset; namesHours && tick.Before(end.Add(skipped)) {
-			return end
+		if tick < following.start+following.shift && !s.changes.dropSkipped {
+			return following.start
 		}
-		t, within = end.Add(-1), end
 	}
 }
 
-// Resume returns the latest tick in (last, now] and how many came before it,
-// or else the next tick. The count is a lower bound once it passes 4,096.
-func (s *Schedule) Resume(last, now time.Time) (tick time.Time, missed uint64) {
-	tick = s.Next(last)
-	for next := s.Next(tick); !next.After(now); next = s.Next(tick) {
-		tick = next
-		if missed++; missed == maxCounted {
-			// Halve the way to now, for as long as a tick remains beyond.
-			for gap := now.Sub(tick) / 2; gap > time.Second; gap /= 2 {
-				if later := s.Next(tick.Add(gap)); !later.After(now) {
-					tick = later
-					missed++
-				}
-			}
+// latest returns the last tick from the given one up to limit, by bisection.
+func (s Schedule) latest(tick, limit int64) int64 {
+	for tick < limit {
+		next := s.next(tick)
+		if next > limit {
+			break
+		}
+		middle := next + (limit-next)/2
+		if tick = s.next(middle); tick > limit {
+			tick, limit = next, middle
 		}
 	}
-	return tick, missed
+	return tick
 }
 
-func offsetAt(t time.Time) time.Duration {
-	_, seconds := t.Zone()
-	return time.Duration(seconds) * time.Second
+// count returns how many ticks follow the tick first, up to and including the tick last.
+// It counts the readings between the two, and corrects that for each change of the clocks.
+func (s Schedule) count(first, last int64) (n int64) {
+	if first == last {
+		return 0
+	}
+	eras := s.zone.eras[s.zone.eraAt(first) : s.zone.eraAt(last)+1]
+	if from, to := first+eras[0].offset, last+eras[len(eras)-1].offset; from <= to {
+		n = s.pattern.count(from, to)
+	} else {
+		n = -s.pattern.count(to, from)
+	}
+	for _, era := range eras[1:] {
+		// The clocks jump from old to current.
+		current := era.start + era.offset
+		old := current - era.shift
+		switch {
+		case era.shift < 0 && s.changes.tickTwice:
+			n += s.pattern.count(current-1, old-1)
+		case era.shift > 0 && s.changes.dropSkipped:
+			n -= s.pattern.count(old-1, current-1)
+		case era.shift > 0:
+			n -= max(s.pattern.count(old-1, current)-1, 0)
+		}
+	}
+	return n
 }

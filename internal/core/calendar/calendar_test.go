@@ -2,13 +2,13 @@ package calendar
 
 import (
 	"fmt"
-	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 )
 
-func mustParse(t *testing.T, expression, zone string) *Schedule {
+func mustParse(t *testing.T, expression, zone string) Schedule {
 	t.Helper()
 	s, err := Parse(expression, zone)
 	if err != nil {
@@ -46,117 +46,126 @@ func TestTicks(t *testing.T) {
 		{"midnight skipped", "@daily", "America/Havana", "2023-03-11T00:00:00-05:00 2023-03-12T01:00:00-04:00 2023-03-13T00:00:00-04:00"},
 		{"midnight repeated", "@daily", "America/Havana", "2023-11-04T00:00:00-04:00 2023-11-05T00:00:00-04:00 2023-11-06T00:00:00-05:00"},
 		{"a day skipped", "0 12 * * *", "Pacific/Apia", "2011-12-29T12:00:00-10:00 2011-12-31T00:00:00+14:00 2011-12-31T12:00:00+14:00"},
+		{"steps through a repeated hour", "*/30 0-6 * * *", "America/New_York", "2027-11-07T01:30:00-04:00 2027-11-07T01:00:00-05:00 2027-11-07T01:30:00-05:00 2027-11-07T02:00:00-05:00"},
+		{"the same step from zero", "0/30 1 * * *", "America/New_York", "2027-11-07T01:30:00-04:00 2027-11-07T01:00:00-05:00"},
+		{"every other hour, repeated", "0 */2 * * *", "Europe/Berlin", "2027-10-31T02:00:00+02:00 2027-10-31T02:00:00+01:00 2027-10-31T04:00:00+01:00"},
+		{"listed times, repeated", "0,30 0-6 * * *", "America/New_York", "2027-11-07T01:30:00-04:00 2027-11-07T02:00:00-05:00"},
+		{"a step round the weekend", "0 0 * * SAT-TUE/2", "", "2027-01-01T00:00:00Z 2027-01-02T00:00:00Z 2027-01-04T00:00:00Z 2027-01-09T00:00:00Z"},
+		{"a step round midnight", "0 21-3/3 * * *", "", "2027-01-01T21:00:00Z 2027-01-02T00:00:00Z 2027-01-02T03:00:00Z 2027-01-02T21:00:00Z"},
+		{"last day", "0 0 L * *", "", "2028-01-31T00:00:00Z 2028-02-29T00:00:00Z 2028-03-31T00:00:00Z"},
+		{"before the last day", "0 0 L-3 * ?", "", "2027-01-01T00:00:00Z 2027-01-28T00:00:00Z 2027-02-25T00:00:00Z"},
+		{"nearest working day", "0 0 15W * *", "", "2027-04-15T00:00:00Z 2027-05-14T00:00:00Z 2027-06-15T00:00:00Z"},
+		{"last working day", "0 0 lw * *", "", "2027-01-01T00:00:00Z 2027-01-29T00:00:00Z 2027-02-26T00:00:00Z"},
+		{"last Friday", "0 0 * * 5L", "", "2027-01-01T00:00:00Z 2027-01-29T00:00:00Z 2027-02-26T00:00:00Z"},
+		{"first Monday", "0 0 0 ? * MON#1", "", "2027-01-01T00:00:00Z 2027-01-04T00:00:00Z 2027-02-01T00:00:00Z"},
+		{"forty years to a fifth Sunday", "0 0 * FEB SUN#5", "", "2088-02-29T00:00:00Z 2128-02-29T00:00:00Z"},
+		{"whole names", "0 0 * Sept-october monday,Thurs", "europe/berlin", "2027-01-01T00:00:00Z 2027-09-02T00:00:00+02:00 2027-09-06T00:00:00+02:00"},
+		{"a step of the whole field", "*/60 */24 * * *", "utc", "2027-01-01T00:00:00Z 2027-01-02T00:00:00Z"},
+		{"a shorthand in capitals", "@DAILY", "America/New York", "2027-01-01T00:00:00Z 2027-01-01T00:00:00-05:00"},
 		{"the end of a far leap year", "0 12 * * *", "Europe/Berlin", "2040-12-30T12:00:00+01:00 2040-12-31T12:00:00+01:00 2041-01-01T12:00:00+01:00"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
+			if err := Check(test.expression, test.zone); err != nil {
+				t.Error(err)
+			}
 			s, times := mustParse(t, test.expression, test.zone), strings.Fields(test.startAndTicks)
 			for i, want := range times[1:] {
 				if got := s.Next(instant(t, times[i])); !got.Equal(instant(t, want)) {
-					t.Errorf("after %s comes %v, want %s", times[i], got.In(s.zone), want)
+					t.Errorf("after %s comes %v, want %s", times[i], got.In(s.zone.location), want)
 				}
 			}
 		})
 	}
 }
 
-// clockWatcher finds a year's ticks by looking at a clock every quarter of an hour.
-func clockWatcher(start time.Time, hourly bool, matches func(hour, minute int) bool) (ticks []time.Time) {
-	const step = 15 * time.Minute
-	face := func(t time.Time) time.Time { return t.UTC().Add(offsetAt(t)) }
-	furthest := face(start)
-	for t, end := start.Add(step), start.AddDate(1, 0, 7); t.Before(end); t = t.Add(step) {
-		due := hourly && matches(t.Hour(), t.Minute())
-		for !hourly && furthest.Before(face(t)) {
-			furthest = furthest.Add(step)
-			due = due || matches(furthest.Hour(), furthest.Minute())
-		}
-		if due {
-			ticks = append(ticks, t)
+func TestResumeFindsTheLatestTickAndCountsTheRest(t *testing.T) {
+	const last = "2027-01-01T00:00:00Z"
+	for _, test := range []struct {
+		expression, zone, now, tick string
+		missed                      uint64
+	}{
+		{"@hourly", "", "2026-12-31T00:00:00Z", "2027-01-01T01:00:00Z", 0},
+		{"@hourly", "", "2027-01-01T00:59:59Z", "2027-01-01T01:00:00Z", 0},
+		{"@hourly", "", "2027-01-01T01:59:59Z", "2027-01-01T01:00:00Z", 0},
+		{"@hourly", "", "2027-01-01T02:00:00Z", "2027-01-01T02:00:00Z", 1},
+		{"* * * * *", "", "2027-01-04T00:00:30Z", "2027-01-04T00:00:00Z", 72*60 - 1},
+		{"* * * * * *", "", "2027-01-01T01:00:00.5Z", "2027-01-01T01:00:00Z", 3599},
+		{"* * * * * *", "Europe/Berlin", "2057-01-01T00:00:07.5Z", "2057-01-01T00:00:07Z", (30*365+8)*86400 + 6},
+		{"* * 3 1 * *", "", "2057-06-20T00:00:00Z", "2057-06-01T03:59:59Z", 366*3600 - 1},
+		{"30 2 * * *", "America/New_York", "2127-01-01T00:00:00Z", "2126-12-31T02:30:00-05:00", 36524 - 1},
+		{"0 0 29 2 *", "", "2127-01-01T00:00:00Z", "2124-02-29T00:00:00Z", 23},
+	} {
+		tick, missed := mustParse(t, test.expression, test.zone).Resume(instant(t, last), instant(t, test.now))
+		if !tick.Equal(instant(t, test.tick)) || missed != test.missed {
+			t.Errorf("%+v: got %v, with %d missed", test, tick, missed)
 		}
 	}
-	return ticks
 }
 
-func TestAYearOfTicksMatchesSomeoneWatchingTheClock(t *testing.T) {
-	for _, zone := range []string{"Europe/Dublin", "America/Santiago", "America/Havana", "Australia/Lord_Howe", "Antarctica/Troll", "Africa/Casablanca", "Asia/Kathmandu"} {
-		for _, year := range []int{2028, 2096} {
-			t.Run(fmt.Sprint(zone, "/", year), func(t *testing.T) {
-				for expression, matches := range map[string]func(hour, minute int) bool{
-					"0 0 * * *":          func(h, m int) bool { return h == 0 && m == 0 },
-					"15,45 1,2,23 * * *": func(h, m int) bool { return m%30 == 15 && slices.Contains([]int{1, 2, 23}, h) },
-					"45 * * * *":         func(_, m int) bool { return m == 45 },
-				} {
-					s := mustParse(t, expression, zone)
-					last := time.Date(year, 1, 1, 0, 0, 0, 0, s.zone)
-					for _, want := range clockWatcher(last, expression == "45 * * * *", matches) {
-						if got := s.Next(last); !got.Equal(want) {
-							t.Fatalf("%q: after %v comes %v, want %v", expression, last, got.In(s.zone), want)
-						}
-						last = want
+func TestCachedLinesAllocateNothing(t *testing.T) {
+	expression, zone, now := strings.Clone("0 9 * * MON"), strings.Clone("Europe/Berlin"), time.Now()
+	if allocs := testing.AllocsPerRun(100, func() {
+		if err := Check(expression, zone); err != nil {
+			t.Fatal(err)
+		}
+		s, _ := Parse(expression, zone)
+		s.Resume(now.AddDate(-1, 0, 0), now)
+	}); allocs != 0 {
+		t.Errorf("%v allocations", allocs)
+	}
+}
+
+func TestASlowCacheMissHoldsUpNobody(t *testing.T) {
+	c := cache[int]{limit: 3}
+	// While this value is being built, others are built, cleared out and found.
+	_, _ = c.get("slow", func(string) (int, error) {
+		for i := range 10 {
+			_, _ = c.get(strconv.Itoa(i), strconv.Atoi)
+		}
+		if n, _ := c.get("9", nil); n != 9 {
+			t.Errorf("found %d", n)
+		}
+		return 0, nil
+	})
+	size := 0
+	for range c.values.Range {
+		size++
+	}
+	if size > 3 {
+		t.Errorf("%d values are kept", size)
+	}
+}
+
+func BenchmarkResume(b *testing.B) {
+	now := time.Date(2027, 1, 4, 12, 0, 0, 0, time.UTC)
+	for _, line := range []string{"* * * * * *", "30 2 * * *", "0 0 * FEB MON#5", "monthly"} {
+		for _, days := range []int{0, 3, 365, 36500} {
+			b.Run(fmt.Sprintf("%s/%dd", line, days), func(b *testing.B) {
+				last := now.AddDate(0, 0, -days)
+				for b.Loop() {
+					var s Schedule
+					if line == "monthly" {
+						s, _ = EveryMonths(1, Anchor(last.UnixMilli()), "America/New_York")
+					} else {
+						s, _ = Parse(line, "America/New_York")
 					}
+					s.Resume(last, now)
 				}
 			})
 		}
 	}
 }
 
-func TestResumeFindsTheLatestTick(t *testing.T) {
-	const last = "2027-01-01T00:00:00Z"
-	for _, test := range []struct {
-		expression, now, tick string
-		least, most           uint64 // missed
-	}{
-		{"@hourly", "2026-12-31T00:00:00Z", "2027-01-01T01:00:00Z", 0, 0},
-		{"@hourly", "2027-01-01T00:59:59Z", "2027-01-01T01:00:00Z", 0, 0},
-		{"@hourly", "2027-01-01T01:59:59Z", "2027-01-01T01:00:00Z", 0, 0},
-		{"@hourly", "2027-01-01T02:00:00Z", "2027-01-01T02:00:00Z", 1, 1},
-		{"* * * * * *", "2027-01-01T01:00:00.5Z", "2027-01-01T01:00:00Z", 3599, 3599},
-		{"* * * * * *", "2057-01-01T00:00:07.5Z", "2057-01-01T00:00:07Z", 4096, 1 << 30},
-		{"* * 3 1 * *", "2057-06-20T00:00:00Z", "2057-06-01T03:59:59Z", 4096, 366 * 3600},
+func BenchmarkCacheMiss(b *testing.B) {
+	for name, build := range map[string]func(){
+		"parse": func() { _, _ = parser{}.line("*/5 9-17 * * MON-FRI") },
+		"check": func() { _, _ = checkLine("*/5 9-17 * * MON-FRI") },
+		"zone":  func() { _, _ = readZone("America/New_York") },
 	} {
-		tick, missed := mustParse(t, test.expression, "").Resume(instant(t, last), instant(t, test.now))
-		if !tick.Equal(instant(t, test.tick)) || missed < test.least || missed > test.most {
-			t.Errorf("%+v: got %v, with %d missed", test, tick, missed)
-		}
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				build()
+			}
+		})
 	}
-}
-
-func TestMistakesAreNamed(t *testing.T) {
-	for _, test := range []struct{ expression, zone, phrase string }{
-		{" ", "", "empty"},
-		{"* * * *", "", "fields"},
-		{"0 0 0 1 1 * 2030", "", "fields"},
-		{"0 24 * * *", "", "24"},
-		{"*/0 * * * *", "", "step"},
-		{"@sometimes", "", "@sometimes"},
-		{"@every 5m", "", "every_ms"},
-		{"0 0 31 4 *", "", "no day that exists"},
-		{"CRON_TZ=Asia/Tokyo @daily", "", "time_zone"},
-		{"\x1b[2J * * * *", "", `\x1b`},
-		{"@daily", "Local", "IANA"},
-		{"@daily", "+02:00", "IANA"},
-		{"@daily", "../zoneinfo/UTC", "IANA"},
-	} {
-		_, err := Parse(test.expression, test.zone)
-		if err == nil || !strings.Contains(err.Error(), test.phrase) || strings.ContainsAny(err.Error(), "\x1b\n") {
-			t.Errorf("%q in %q gave %v, want a mention of %q", test.expression, test.zone, err, test.phrase)
-		}
-	}
-}
-
-// An expression that is accepted must tick for ever, or its timer would fire in a loop.
-func FuzzAcceptedExpressionsKeepTicking(f *testing.F) {
-	for _, expression := range []string{"@daily", "0 0 29 2 *", "5-1 22-2 * NOV-FEB FRI-MON", "0 0 L * *", "0 0 * 2 1#5", "0 0 ? * 1", "H * * * *", ", * * * *", "0 0 1 1 * 1971"} {
-		f.Add(expression, uint32(0))
-	}
-	f.Fuzz(func(t *testing.T, expression string, seconds uint32) {
-		s, err := Parse(expression, "America/Santiago")
-		if err != nil {
-			return
-		}
-		from := time.Unix(1.8e9+int64(seconds), 0)
-		if tick := s.Next(from); !tick.After(from) || tick.After(from.AddDate(9, 0, 0)) {
-			t.Errorf("after %v comes %v", from, tick)
-		}
-	})
 }
