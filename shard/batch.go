@@ -66,7 +66,7 @@ func (b *batch) call(i int) {
 		b.groups[i].fire(b.groups[i].slots)
 		return
 	}
-	b.timers[i-b.ngroup].f()
+	b.timers[i-b.ngroup].fire()
 }
 
 // run makes the calls one by one, until spill takes the rest.

@@ -40,6 +40,8 @@ var loaded = time.Now()
 // uptime is what every clock of this package counts from its own origin.
 func uptime() int64 { return int64(time.Since(loaded)) }
 
+func uptimeAt(now time.Time) int64 { return int64(now.Sub(loaded)) }
+
 type portableClock struct{ origin int64 }
 
 func newPortableClock() *portableClock { return &portableClock{origin: uptime()} }

@@ -2,6 +2,7 @@ package shard
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
@@ -11,121 +12,220 @@ import (
 // WithTimeout is [context.WithTimeout] on the Set's timers. The context expires
 // even if the Set is closed.
 func (s *Set) WithTimeout(parent context.Context, d time.Duration) (context.Context, context.CancelFunc) {
-	return s.withDeadline(parent, time.Now().Add(d), d)
+	return s.WithTimeoutCause(parent, d, nil)
 }
 
 // WithDeadline is [context.WithDeadline] on the Set's timers. The context
 // expires even if the Set is closed.
 func (s *Set) WithDeadline(parent context.Context, deadline time.Time) (context.Context, context.CancelFunc) {
-	return s.withDeadline(parent, deadline, time.Until(deadline))
+	return s.WithDeadlineCause(parent, deadline, nil)
 }
 
-func (s *Set) withDeadline(parent context.Context, deadline time.Time, d time.Duration) (context.Context, context.CancelFunc) {
-	if first, ok := parent.Deadline(); d <= 0 || ok && first.Before(deadline) || parent.Err() != nil {
-		return context.WithDeadline(parent, deadline) // needs no timer
+// WithTimeoutCause is [Set.WithTimeout], with the [context.Cause] of its expiry.
+func (s *Set) WithTimeoutCause(parent context.Context, d time.Duration, cause error) (context.Context, context.CancelFunc) {
+	now := time.Now()
+	return s.withDeadline(parent, now, now.Add(d), d, cause)
+}
+
+// WithDeadlineCause is [Set.WithDeadline], with the [context.Cause] of its expiry.
+func (s *Set) WithDeadlineCause(parent context.Context, deadline time.Time, cause error) (context.Context, context.CancelFunc) {
+	now := time.Now()
+	return s.withDeadline(parent, now, deadline, deadline.Sub(now), cause)
+}
+
+func (s *Set) withDeadline(parent context.Context, now, deadline time.Time, d time.Duration, cause error) (context.Context, context.CancelFunc) {
+	if parent == nil || d <= 0 || endsBefore(parent, deadline) {
+		return context.WithDeadlineCause(parent, deadline, cause) // needs no timer
 	}
-	c := &deadlineContext{expiry: expiry{parent: parent, deadline: deadline}}
-	e := &c.expiry
-	var cancel context.CancelFunc
-	c.Context, cancel = context.WithCancel(e)
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.timer.f = e.expire
-	e.timer.state.Kind = kindContext
-	s.startNew(&e.timer, after(s.Now(), d))
+	c := &deadlineContext{parent: parent, deadline: deadline, cause: cause, timer: s.contextTimer()}
+	c.timer.ctx = c
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.timer.resetAt(after(s.fromUptime(uptimeAt(now)), d))
 	if parent.Done() != nil {
-		e.unfollow = context.AfterFunc(parent, e.followParent)
+		c.unfollow = context.AfterFunc(parent, c.followParent)
 	}
-	return c, func() {
-		e.followParent() // if the parent ended first, its cause stands
-		cancel()
+	return c, func() { c.end(cancelled) }
+}
+
+func endsBefore(ctx context.Context, deadline time.Time) bool {
+	first, ok := ctx.Deadline()
+	return ok && first.Before(deadline) || ctx.Err() != nil
+}
+
+// contextTimer expires a context. It is not part of the context, so its zombie
+// keeps no values alive, and the next context can revive that zombie.
+type contextTimer struct {
+	Timer
+	ctx *deadlineContext // written only while the Timer is stopped
+}
+
+func (s *Set) contextTimer() *contextTimer {
+	t, ok := s.contextTimers.Get().(*contextTimer)
+	if !ok {
+		t = new(contextTimer)
+		t.Init(s, func() { t.ctx.end(expired) })
+		t.state.Kind = kindLasting
+	}
+	return t
+}
+
+// recycle stops t, and keeps it for reuse unless it has fired.
+func (t *contextTimer) recycle() {
+	if t.stop() {
+		t.ctx = nil
+		t.home().set.contextTimers.Put(t)
 	}
 }
 
-// deadlineContext is a standard cancellable context whose parent is an expiry.
-// Only a parent can make a standard context report DeadlineExceeded, and only a
-// standard context takes any descendant without a goroutine.
+// How a deadlineContext ended.
+const (
+	notEnded = iota
+	cancelled
+	expired
+	parentEnded
+)
+
+// deadlineContext ends at a deadline, with its parent, or when it is cancelled.
+//
+// Only a standard context takes any descendant without a goroutine. So the first
+// call of Done makes one, inner, which from then on answers for this one.
 type deadlineContext struct {
-	context.Context
-	expiry expiry
-}
-
-// Err looks at the parent first, because news of its end comes by goroutine.
-func (c *deadlineContext) Err() error {
-	c.expiry.followParent()
-	return c.Context.Err()
-}
-
-func (c *deadlineContext) Done() <-chan struct{} {
-	c.expiry.followParent()
-	return c.Context.Done()
-}
-
-// expiry is a context that ends at a deadline or with its parent. It is seen
-// only by its one child, which learns of the end through AfterFunc.
-type expiry struct {
 	parent   context.Context
 	deadline time.Time
-	timer    Timer
-	expired  atomic.Bool
+	cause    error
 
-	mu          sync.Mutex // held while the child is cancelled, so that all who try see it done
-	cancelChild func()     // nil once there is no need
-	unfollow    func() bool
+	ending   atomic.Uint32 // written under mu
+	hasInner atomic.Bool   // once true, inner may be read without mu
+
+	mu        sync.Mutex    // held while inner is ended, so that all who try see it done
+	timer     *contextTimer // nil once ended
+	unfollow  func() bool
+	inner     context.Context
+	tellInner func() // makes inner take the error and cause of its innerParent
 }
 
-// notDone only has to be open, and differ from any parent's channel.
-var notDone = make(chan struct{})
+// Any channel that is open, or closed, can stand for these.
+var neverDone, alreadyDone = make(chan struct{}), make(chan struct{})
 
-func (e *expiry) Deadline() (time.Time, bool) { return e.deadline, true }
-func (e *expiry) Done() <-chan struct{}       { return notDone }
+func init() { close(alreadyDone) }
 
-func (e *expiry) Err() error {
-	if e.expired.Load() {
+func (c *deadlineContext) Deadline() (time.Time, bool) { return c.deadline, true }
+
+func (c *deadlineContext) Done() <-chan struct{} {
+	c.followParent()
+	if !c.hasInner.Load() && !c.maybeMakeInner() {
+		return alreadyDone
+	}
+	return c.inner.Done()
+}
+
+// maybeMakeInner reports whether there is an inner. An ended context needs none.
+func (c *deadlineContext) maybeMakeInner() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.inner == nil && c.ending.Load() == notEnded {
+		inner, cancel := context.WithCancel((*innerParent)(c))
+		_ = cancel // tellInner ends it
+		c.inner = inner
+		c.hasInner.Store(true)
+	}
+	return c.inner != nil
+}
+
+func (c *deadlineContext) Err() error {
+	c.followParent()
+	// In this order: a context that has ended gets no inner afterwards.
+	if err := (*innerParent)(c).Err(); err == nil || !c.hasInner.Load() {
+		return err
+	}
+	return c.inner.Err()
+}
+
+func (c *deadlineContext) Value(key any) any {
+	if c.hasInner.Load() {
+		return c.inner.Value(key)
+	}
+	return (*innerParent)(c).Value(key)
+}
+
+// String prints what a standard context would.
+func (c *deadlineContext) String() string {
+	parent := fmt.Sprintf("%T", c.parent)
+	if s, ok := c.parent.(fmt.Stringer); ok {
+		parent = s.String()
+	}
+	return fmt.Sprintf("%s.WithDeadline(%v [%v])", parent, c.deadline, time.Until(c.deadline))
+}
+
+// followParent ends c if its parent has ended. Err and Done call it too, because
+// that news otherwise comes by goroutine.
+func (c *deadlineContext) followParent() {
+	if c.parent.Err() != nil {
+		c.end(parentEnded)
+	}
+}
+
+// end lets go of the timer and the parent, unless c has ended already.
+func (c *deadlineContext) end(ending uint32) {
+	if c.parent.Err() != nil {
+		ending = parentEnded // it came first, so its cause stands
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.timer == nil {
+		return
+	}
+	c.timer.recycle()
+	c.timer = nil
+	if c.unfollow != nil {
+		c.unfollow()
+	}
+	c.ending.Store(ending)
+	if c.inner != nil {
+		c.tellInner()
+	}
+}
+
+// innerParent is a deadlineContext as its inner sees it. Only a parent can make a
+// standard context report DeadlineExceeded.
+type innerParent deadlineContext
+
+func (p *innerParent) Deadline() (time.Time, bool) { return p.deadline, true }
+func (p *innerParent) Done() <-chan struct{}       { return neverDone }
+
+// AfterFunc is how package context asks to hear of the end, in place of Done.
+func (p *innerParent) AfterFunc(f func()) (stop func() bool) {
+	p.tellInner = f
+	return func() bool { return false }
+}
+
+func (p *innerParent) Err() error {
+	switch p.ending.Load() {
+	case cancelled:
+		return context.Canceled
+	case expired:
 		return context.DeadlineExceeded
+	case parentEnded:
+		return p.parent.Err()
 	}
-	return e.parent.Err()
+	return nil
 }
 
-func (e *expiry) Value(key any) any {
-	if e.expired.Load() {
-		// context.Cause must not find a cause that the parent got later.
-		return context.WithoutCancel(e.parent).Value(key)
+// Value also serves [context.Cause], which uses it to find the nearest standard
+// context, and takes that one's cause if it has any.
+func (p *innerParent) Value(key any) any {
+	value := p.parent.Value(key)
+	if _, isContext := value.(context.Context); value != nil && !isContext {
+		return value // not what Cause is looking for
 	}
-	return e.parent.Value(key)
-}
-
-// AfterFunc is called by package context, which calls stop on cancel.
-func (e *expiry) AfterFunc(f func()) (stop func() bool) {
-	e.cancelChild = f
-	return func() bool { return e.end(false, false) }
-}
-
-func (e *expiry) expire() { e.end(true, e.parent.Err() == nil) }
-
-func (e *expiry) followParent() {
-	if e.parent.Err() != nil {
-		e.end(true, false)
+	switch ending := p.ending.Load(); {
+	case ending == expired && p.cause != nil:
+		withCause, cancel := context.WithCancelCause(context.WithoutCancel(p.parent))
+		cancel(p.cause)
+		return withCause.Value(key)
+	case value != nil && (ending == expired || ending == cancelled):
+		return context.WithoutCancel(p.parent).Value(key) // hides a cause that the parent gets later
 	}
-}
-
-// end lets go of the timer and the parent, and reports whether it was the first
-// to.
-func (e *expiry) end(tellChild, expired bool) bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	cancelChild := e.cancelChild
-	if cancelChild == nil {
-		return false
-	}
-	e.cancelChild = nil
-	e.timer.Stop()
-	if e.unfollow != nil {
-		e.unfollow()
-	}
-	if tellChild {
-		e.expired.Store(expired)
-		cancelChild()
-	}
-	return true
+	return value
 }

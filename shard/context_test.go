@@ -3,6 +3,7 @@ package shard_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"testing"
 	"testing/synctest"
@@ -25,6 +26,9 @@ func likeStandard(t *testing.T, test func(*testing.T, withTimeout)) {
 	})
 	t.Run("WithTimeout", func(t *testing.T) {
 		inBubble(t, func(t *testing.T, set *shard.Set) { test(t, set.WithTimeout) })
+	})
+	t.Run("Default", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) { test(t, shard.WithTimeout) })
 	})
 	t.Run("WithDeadline", func(t *testing.T) {
 		inBubble(t, func(t *testing.T, set *shard.Set) {
@@ -175,4 +179,79 @@ func TestRacingEndsOfAContextAgree(t *testing.T) {
 		}
 		cancel()
 	}
+}
+
+func TestContextPrintsAsStandard(t *testing.T) {
+	likeStandard(t, func(t *testing.T, withTimeout withTimeout) {
+		for _, parent := range []context.Context{t.Context(), struct{ context.Context }{t.Context()}} {
+			ctx, _ := withTimeout(parent, time.Second)
+			standard, cancel := context.WithTimeout(parent, time.Second)
+			defer cancel()
+			got, want := fmt.Sprint(ctx, grandchild(ctx, t)), fmt.Sprint(standard, grandchild(standard, t))
+			if got != want {
+				t.Errorf("got  %s\nwant %s", got, want)
+			}
+		}
+	})
+}
+
+func TestContextThatEndsUnobservedKeepsItsEnding(t *testing.T) {
+	likeStandard(t, func(t *testing.T, withTimeout withTimeout) {
+		parent, cancelParent := context.WithCancelCause(t.Context())
+		expired, _ := withTimeout(parent, time.Second)
+		cancelled, cancel := withTimeout(parent, time.Second)
+		orphaned, _ := withTimeout(parent, time.Minute)
+		cancel()
+		pass(time.Second)
+		cancelParent(errParent)
+		pass(time.Hour)
+		wantEnd(t, context.DeadlineExceeded, context.DeadlineExceeded, expired, grandchild(expired, t))
+		wantEnd(t, context.Canceled, context.Canceled, cancelled, grandchild(cancelled, t))
+		wantEnd(t, context.Canceled, errParent, orphaned, grandchild(orphaned, t))
+	})
+}
+
+func TestCauseIsGivenOnlyByExpiry(t *testing.T) {
+	errSlow := errors.New("too slow")
+	for name, withCause := range map[string]func(context.Context, time.Duration, error) (context.Context, context.CancelFunc){
+		"context":          context.WithTimeoutCause,
+		"WithTimeoutCause": shard.WithTimeoutCause,
+		"WithDeadlineCause": func(parent context.Context, d time.Duration, cause error) (context.Context, context.CancelFunc) {
+			return shard.WithDeadlineCause(parent, time.Now().Add(d), cause)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				parent := context.WithValue(t.Context(), key{}, "parent")
+				past, _ := withCause(parent, 0, errSlow)
+				unobserved, _ := withCause(parent, time.Second, errSlow)
+				awaited, _ := withCause(context.Background(), time.Second, errSlow)
+				child := grandchild(awaited, t)
+				cancelled, cancel := withCause(parent, time.Second, errSlow)
+				cancel()
+				pass(time.Second)
+				wantEnd(t, context.DeadlineExceeded, errSlow, past, unobserved, awaited, child, grandchild(unobserved, t))
+				wantEnd(t, context.Canceled, context.Canceled, cancelled)
+				if got := unobserved.Value(key{}); got != "parent" {
+					t.Errorf("the value is %v", got)
+				}
+			})
+		})
+	}
+}
+
+func TestReusedTimerExpiresOnlyItsOwnContext(t *testing.T) {
+	set := newSet(t)
+	everywhere(4, func(int) {
+		for i := range 5000 {
+			_, cancel := set.WithTimeout(t.Context(), time.Duration(1+i%20)*time.Microsecond)
+			runtime.Gosched()
+			cancel()
+			long, cancel := set.WithTimeout(t.Context(), time.Hour)
+			if runtime.Gosched(); long.Err() != nil {
+				t.Errorf("a context of an hour ended with %v", long.Err())
+			}
+			cancel()
+		}
+	})
 }

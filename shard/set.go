@@ -1,4 +1,7 @@
-// Package shard is [time.AfterFunc] for programs with millions of timers.
+// Package shard is package time's timers, for programs with millions of them.
+//
+// [AfterFunc], [NewTimer], [After], [NewTicker], [Tick] and [Sleep] replace the
+// functions of package time, and [WithTimeout] and its kin those of package context.
 //
 // A [Set] keeps one heap of timers for each P, so starting a timer seldom
 // contends. Stopping one, or moving it later, takes no lock. Callbacks run in
@@ -37,6 +40,8 @@ type Set struct {
 	// unplaced is the home of a Timer that has not started yet. It has no heap
 	// in use, and only leads back to the Set.
 	unplaced shard
+
+	contextTimers sync.Pool // of stopped *contextTimer
 
 	groups groups
 	pins   pins
@@ -84,7 +89,7 @@ func New(opts ...Option) *Set {
 		s.system = newPortableClock()
 		s.clock = sharpen(s.system)
 	}
-	s.unplaced.set = s
+	s.unplaced.set, s.unplaced.link.shard = s, &s.unplaced
 	for i := range s.perP {
 		s.shards[i] = newShard(s, uint16(i))
 	}
@@ -99,8 +104,16 @@ func (s *Set) Now() int64 {
 	return s.clock.Now()
 }
 
+// fromUptime is Now for a caller that has just read uptime.
+func (s *Set) fromUptime(uptime int64) int64 {
+	if s.system != nil {
+		return max(uptime-s.system.origin, 0) // the reading may be older than the Set
+	}
+	return s.clock.Now()
+}
+
 // Close stops every timer, and from then on none can be started. Contexts still
-// expire. Close does not wait for timers that have fired already, whose
+// expire, and Sleep returns. Close does not wait for timers that have fired already, whose
 // callbacks may be running or about to, so a callback may call it. It may be
 // called more than once.
 func (s *Set) Close() {

@@ -155,6 +155,10 @@ func TestMisusePanicsWithItsCause(t *testing.T) {
 		"WithShards(257)":         func() { shard.WithShards(257) },
 		"slice must be positive":  func() { shard.WithSlice(0) },
 		"period must be positive": func() { set.Every(0, nothing) },
+		"NewTicker(-1ns)":         func() { set.NewTicker(-1) },
+		"Ticker.Reset(0s)":        func() { set.NewTicker(time.Hour).Reset(0) },
+		"not from NewTicker":      func() { new(shard.Ticker).Reset(1) },
+		"needs a whole array":     func() { shard.NewGroup(newSet(t), func([]*shard.Slot[int]) {}).FreeSlots(make([]shard.Slot[int], 1)) },
 		"before Init":             func() { new(shard.Timer).Reset(0) },
 		"Init called twice":       func() { set.AfterFunc(time.Hour, nothing).Init(set, nothing) },
 		"254 groups": func() {

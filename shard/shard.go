@@ -4,13 +4,15 @@ import (
 	"sync"
 	"time"
 
+	"go.uber.org/atomic"
+
 	"github.com/timerd/timerd/zombie"
 )
 
 // A timer's kind says what it is embedded in, and so how to fire it.
 const (
 	kindTimer      = iota // a Timer
-	kindContext           // a Timer that outlives Close
+	kindLasting           // a Timer that outlives Close: a context's or a sleeper's
 	kindFirstGroup        // a Slot; each Group has a kind of its own
 )
 
@@ -18,12 +20,14 @@ const (
 // reclaims its zombies. Each is a goroutine that lasts from the ring of an
 // alarm until its work is done. Methods need mu unless they take it or say not.
 type shard struct {
-	set        *Set
-	index      uint16
-	fireAlarm  Alarm
-	sweepAlarm Alarm
-	watchdog   *time.Timer // rings when a batch overruns its slice
-	_          [64]byte    // Stop and Reset read the fields above without mu
+	set          *Set
+	link         link // of this shard's Timers
+	index        uint16
+	fireAlarm    Alarm
+	sweepAlarm   Alarm
+	watchdog     *time.Timer // rings when a batch overruns its slice
+	heldCallback atomic.Bool // see noteHeldCallback
+	_            [64]byte    // Stop and Reset read the fields above without mu
 
 	mu        sync.Mutex // guards what follows, but for heap.Stop and heap.Postpone
 	closed    bool
@@ -40,6 +44,7 @@ type shard struct {
 
 func newShard(s *Set, index uint16) *shard {
 	sh := &shard{set: s, index: index, wakeAt: Never, sweepAt: Never, batch: new(batch)}
+	sh.link.shard = sh
 	sh.fireAlarm = s.clock.NewAlarm(sh.wake)
 	sh.sweepAlarm = s.clock.NewAlarm(sh.sweep)
 	sh.sweepAlarm.Release() // a sweep need not be punctual, so it holds no descriptor
@@ -69,7 +74,7 @@ func (sh *shard) startFree(t *zombie.State, when int64) {
 	}
 }
 
-func (sh *shard) accepts(t *zombie.State) bool { return !sh.closed || t.Kind == kindContext }
+func (sh *shard) accepts(t *zombie.State) bool { return !sh.closed || t.Kind == kindLasting }
 
 func (sh *shard) maybeHasten(when int64) {
 	if when < sh.wakeAt && !sh.working {
@@ -104,7 +109,7 @@ func (sh *shard) close() {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
 	sh.closed = true
-	sh.heap.Clear(kindContext)
+	sh.heap.Clear(kindLasting)
 	sh.maybeSleepOn()
 	sh.planSweep()
 	sh.fireAlarm.Release()

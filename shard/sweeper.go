@@ -11,6 +11,10 @@ const (
 	// that a sweep misses goes in the next, so none lasts much over twice this.
 	zombieAge = 5 * time.Second
 
+	// callbackAge, for each entry of the heap, replaces zombieAge when a zombie holds
+	// a callback. It keeps the time spent on such sweeps to about 1%.
+	callbackAge = time.Microsecond
+
 	// sweepSlice is how long the sweeper runs at a time, and how long it then
 	// rests. It is short because a worker or a request may be waiting for its P.
 	sweepSlice = 200 * time.Microsecond
@@ -18,6 +22,14 @@ const (
 
 // sweepSoon is the heap's alert. Stop calls it, so it must not take mu.
 func (sh *shard) sweepSoon() { sh.sweepAlarm.Set(after(sh.set.Now(), sweepDelay)) }
+
+// noteHeldCallback says that a zombie is keeping a callback alive, and with it any
+// amount of memory. Stop cannot drop the callback, because Reset may need it.
+func (sh *shard) noteHeldCallback() {
+	if !sh.heldCallback.Load() && sh.heldCallback.CompareAndSwap(false, true) {
+		sh.sweepSoon()
+	}
+}
 
 // sweep is the ring of sweepAlarm. It sweeps for a slice, if that is called for.
 func (sh *shard) sweep() {
@@ -49,14 +61,18 @@ func (sh *shard) sweep() {
 // planSweep arranges the sweeper's next ring: by the clock if there are
 // zombies, and by an alert from the heap.
 func (sh *shard) planSweep() {
+	age := zombieAge
+	if sh.heldCallback.Swap(false) {
+		age = min(age, time.Duration(sh.heap.Counts().Entries)*callbackAge)
+	}
 	none := sh.heap.Zombies() == 0
-	switch {
-	case none:
+	if sh.sweepAt = min(sh.sweepAt, after(sh.set.Now(), age)); none {
 		sh.sweepAt = Never
-	case sh.sweepAt == Never:
-		sh.sweepAt = after(sh.set.Now(), zombieAge)
 	}
 	// In the other order, this could overwrite the alarm set by an alert.
 	sh.sweepAlarm.Set(sh.sweepAt)
 	sh.heap.Watch(none)
+	if sh.heldCallback.Load() {
+		sh.sweepSoon()
+	}
 }

@@ -46,3 +46,24 @@ func TestTickerStopsFromItsOwnTick(t *testing.T) {
 		t.Errorf("%+v", s)
 	}
 }
+
+func TestResetRestartsATickerThatCalls(t *testing.T) {
+	inBubble(t, func(t *testing.T, set *shard.Set) {
+		var ticks []time.Duration
+		ticker := set.Every(10*time.Second, func() {
+			if ticks = append(ticks, time.Duration(set.Now())/time.Second); len(ticks) == 1 {
+				time.Sleep(5 * time.Second)
+			}
+		})
+		pass(11 * time.Second)
+		ticker.Reset(3 * time.Second) // the tick at 14 s would overlap the first
+		pass(10 * time.Second)
+		ticker.Stop()
+		pass(9 * time.Second)
+		ticker.Reset(20 * time.Second)
+		pass(20 * time.Second)
+		if want := []time.Duration{10, 17, 20, 50}; !slices.Equal(ticks, want) {
+			t.Errorf("ticked at %d s, want %d", ticks, want)
+		}
+	})
+}

@@ -9,9 +9,13 @@ import (
 	"github.com/timerd/timerd/zombie"
 )
 
-// Timer calls a function once its delay has passed. Get one from
-// [Set.AfterFunc], or embed one in a struct and call [Timer.Init]. Stop and
-// Reset are safe for concurrent use, and allocate nothing.
+// Timer is a [time.Timer]. One from [Set.AfterFunc] calls a function once its
+// delay has passed, as does one that is embedded in a struct and prepared with
+// [Timer.Init]. One from [Set.NewTimer] sends the time on its channel:
+//
+//	C <-chan time.Time // nil if the Timer calls a function; do not assign to it
+//
+// Stop and Reset are safe for concurrent use, and allocate nothing.
 //
 // The Set may point to a Timer for some seconds after Stop, so a Timer that has
 // been started must never be copied or overwritten. It may be Reset at once.
@@ -19,38 +23,66 @@ type Timer struct {
 	state zombie.State // first, so that a heap entry points to the Timer too
 	f     func()
 
-	// home is chosen at the first start and kept. If it could change, a Stop
-	// that raced a Reset might count its zombie on the wrong shard. It is not
-	// an atomic.Pointer, because that cannot be initialised by a plain write.
-	home atomic.UnsafePointer
+	// The link to a shard is chosen at the first start and kept. If it could
+	// change, a Stop that raced a Reset might count its zombie on the wrong shard.
+	*link
 }
 
-func (t *Timer) shard() *shard { return (*shard)(t.home.Load()) }
+// link leads from a Timer to a shard, or else to a channel. The Timers of a shard
+// share one, which gives them a field C without making them larger.
+type link struct {
+	C      <-chan time.Time
+	sender *sender // set with C
+	shard  *shard
+}
 
-func (t *Timer) move(from, to *shard) bool {
-	return t.home.CompareAndSwap(unsafe.Pointer(from), unsafe.Pointer(to))
+// sharedLink is t.link for when a first Reset may be changing it.
+func (t *Timer) sharedLink() *atomic.UnsafePointer {
+	return (*atomic.UnsafePointer)(unsafe.Pointer(&t.link))
+}
+
+func (t *Timer) loadLink() *link { return (*link)(t.sharedLink().Load()) }
+
+func (t *Timer) home() *shard { return t.loadLink().shard }
+
+func (t *Timer) relink(from, to *link) bool {
+	return t.sharedLink().CompareAndSwap(unsafe.Pointer(from), unsafe.Pointer(to))
 }
 
 // AfterFunc calls f once d has passed. f may block, and a panic in it ends the
 // program, as with [time.AfterFunc].
-func (s *Set) AfterFunc(d time.Duration, f func()) *Timer {
+func (s *Set) AfterFunc(d time.Duration, f func()) *Timer { return s.callAt(after(s.Now(), d), f) }
+
+func (s *Set) callAt(when int64, f func()) *Timer {
 	t := &Timer{f: f}
-	s.startNew(t, after(s.Now(), d))
+	s.startNew(t, when)
 	return t
 }
 
 // startNew starts a Timer that no other goroutine can reach yet.
 func (s *Set) startNew(t *Timer, when int64) {
 	sh := s.lockLocal()
-	t.home = *atomic.NewUnsafePointer(unsafe.Pointer(sh))
+	t.link = &sh.link
 	sh.startFree(&t.state, when)
 	sh.mu.Unlock()
+}
+
+// Sleep pauses the calling goroutine for at least d, even if the Set is closed.
+// On Linux it is more punctual than [time.Sleep], which can be a millisecond late.
+func (s *Set) Sleep(d time.Duration) {
+	if d <= 0 {
+		return
+	}
+	over := make(chan struct{})
+	t := &Timer{state: zombie.State{Kind: kindLasting}, f: func() { close(over) }}
+	s.startNew(t, after(s.Now(), d))
+	<-over
 }
 
 // Init prepares a zero Timer to call f, and leaves it stopped: Reset starts it.
 // It panics if t has been prepared before.
 func (t *Timer) Init(s *Set, f func()) {
-	if !t.move(nil, &s.unplaced) {
+	if !t.relink(nil, &s.unplaced.link) {
 		panic("shard: Init called twice on one Timer; use Reset to start it again")
 	}
 	t.f = f
@@ -58,39 +90,55 @@ func (t *Timer) Init(s *Set, f func()) {
 
 // Stop keeps t from firing. It reports false if t had fired or been stopped
 // already, and does not wait for a callback to return.
+//
+// A Timer with a channel has fired once its value is received. After Stop, none is.
 func (t *Timer) Stop() bool {
-	return t.state.Armed() && t.shard().heap.Stop(&t.state)
+	if l := t.loadLink(); l != nil && l.sender != nil {
+		return l.sender.stop()
+	}
+	if !t.stop() {
+		return false
+	}
+	t.home().noteHeldCallback()
+	return true
 }
+
+// stop is Stop for a Timer whose callback holds nothing of the user's.
+func (t *Timer) stop() bool { return t.state.Armed() && t.home().heap.Stop(&t.state) }
 
 // Reset makes t fire once d has passed. It reports true if that moved a pending
 // firing, and false if t had fired or been stopped, and so will fire anew.
+//
+// After Reset, a Timer's channel gives no value from the setting before.
 func (t *Timer) Reset(d time.Duration) bool {
 	// Reading the clock waits for every load before it. So it comes first, and
 	// the likely cache miss on t overlaps with what the caller does next.
 	now := uptime()
-	sh := t.shard()
-	if sh == nil {
+	l := t.loadLink()
+	switch {
+	case l == nil:
 		panic("shard: Reset called on a Timer before Init")
+	case l.sender != nil:
+		return l.sender.reset(now, d, 0)
 	}
-	if system := sh.set.system; system != nil {
-		now -= system.origin
-	} else {
-		now = sh.set.Now()
-	}
-	return t.resetAt(sh, after(now, d))
+	return t.resetAt(after(l.shard.set.fromUptime(now), d))
 }
 
-func (t *Timer) resetAt(sh *shard, when int64) (wasArmed bool) {
+func (t *Timer) resetAt(when int64) (wasArmed bool) {
+	sh := t.home()
 	if s := sh.set; sh == &s.unplaced {
 		local := s.lockLocal()
-		t.move(sh, local) // unless another Reset has
+		t.relink(&sh.link, &local.link) // unless another Reset has
 		local.mu.Unlock()
-		sh = t.shard()
+		sh = t.home()
 	}
 	if wasArmed, ok := sh.heap.Postpone(&t.state, when); ok {
 		return wasArmed
 	}
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
-	return sh.start(&t.state, when)
+	if wasArmed = sh.start(&t.state, when); wasArmed {
+		sh.noteHeldCallback() // the old entry may outlast the firing
+	}
+	return wasArmed
 }
