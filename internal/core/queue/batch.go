@@ -17,11 +17,12 @@ const (
 	ListSnoozes     = "snoozes"
 	ListExtends     = "extends"
 	ListRestores    = "restores"
+	ListReleases    = "releases"
 )
 
 // Apply makes a batch's changes in memory, and overwrites resp with the answers,
 // which may be sent once the Commit is durable. Errors are left without a code.
-// It keeps no part of req, though resp's stale receipts are req's own.
+// It keeps no part of req, though resp's stale and revoked receipts are req's own.
 func (n *Node) Apply(req *pb.BatchRequest, resp *pb.BatchResponse) Commit {
 	b := batch{n.begin(), resp}
 	Blank(resp, req)
@@ -34,9 +35,18 @@ func (n *Node) Apply(req *pb.BatchRequest, resp *pb.BatchResponse) Commit {
 	applyList(b, ListNacks, req.Nacks, resp.Nacks, (*pb.NackRequest).Name, (*txn).nack)
 	applyList(b, ListSnoozes, req.Snoozes, resp.Snoozes, (*pb.SnoozeRequest).Name, (*txn).snooze)
 	for i, item := range req.Extends {
-		resp.Extends[i].Stale = b.receipts(ListExtends, i, item.Queue, item.Receipts, (*txn).extend)
+		resp.Extends[i].Stale = b.receipts(ListExtends, i, item.Queue, item.Receipts, func(tx *txn, k *key, r *pb.Receipt) bool {
+			return tx.extend(k, r, item, resp.Extends[i])
+		})
 	}
+	b.restoring = true
 	applyList(b, ListRestores, req.Restores, resp.Restores, (*pb.Timer).Name, (*txn).restore)
+	b.restoring = false
+	for i, item := range req.Releases {
+		resp.Releases[i].Stale = b.receipts(ListReleases, i, item.Queue, item.Receipts, func(tx *txn, k *key, r *pb.Receipt) bool {
+			return tx.release(k, r, item.Draining)
+		})
+	}
 	return b.end()
 }
 
@@ -50,6 +60,7 @@ func Blank(resp *pb.BatchResponse, req *pb.BatchRequest) {
 	blank(&resp.Snoozes, len(req.Snoozes))
 	blank(&resp.Extends, len(req.Extends))
 	blank(&resp.Restores, len(req.Restores))
+	blank(&resp.Releases, len(req.Releases))
 	resp.Errors = nil
 }
 
@@ -152,6 +163,7 @@ func (b batch) receipts(list string, index int, queue string, receipts []*pb.Rec
 		}
 		clear(keys)
 	}
+	b.counts.StaleReceipts += uint64(len(stale))
 	return stale
 }
 

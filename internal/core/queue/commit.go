@@ -57,3 +57,11 @@ func (c Commit) Wait(ctx context.Context) *refusal.Error {
 	}
 	return nil
 }
+
+// Sync is Wait for a call's reply. It may make the commit itself, and then waits out a stalled disk whatever ctx does.
+func (c Commit) Sync(ctx context.Context) *refusal.Error {
+	if len(c) == 1 {
+		_ = c[0].p.writer.Sync(ctx, c[0].seq) // Wait meets the same error
+	}
+	return c.Wait(ctx)
+}

@@ -3,6 +3,7 @@ package queue
 import (
 	"encoding/binary"
 	"math/bits"
+	"slices"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 )
@@ -28,6 +29,36 @@ type options struct {
 type failures struct {
 	failed, lastFailedMs int64
 	lastError            string
+	lastCause            int64 // stands for a lastError in timerd's own words
+	ticksGivenUp         int64
+}
+
+// The failures that timerd itself reports take one byte, so that they fit in answerCost.
+const (
+	causeNack = iota
+	causeAckTimeout
+	causeConnectionLost
+	causeReasonDropped
+)
+
+var causes = [...]string{
+	causeAckTimeout:     "ack timeout",
+	causeConnectionLost: "its consumer's connection kept breaking, even with this firing alone; the handler may be crashing the process",
+	causeReasonDropped:  "(no room to keep the reason)",
+}
+
+// shortenError undoes describe, so that a restored timer is no larger than it was.
+func (f *failures) shortenError() {
+	if cause := slices.Index(causes[:], f.lastError); cause > causeNack {
+		f.lastError, f.lastCause = "", int64(cause)
+	}
+}
+
+func (f *failures) describe() string {
+	if f.lastCause > causeNack && f.lastCause < int64(len(causes)) {
+		return causes[f.lastCause]
+	}
+	return f.lastError
 }
 
 func optionsOf(o *pb.Options) options {
@@ -42,16 +73,27 @@ func (o *options) repeats() bool { return o.everyMs != 0 || o.cron != "" }
 // The bits of the mask that firing asks about for every timer.
 const (
 	hasGraceMs = 1 << 2
+	hasFailed  = 1 << 5 // lastFailedMs, which outlasts a tick
 	hasHold    = 1 << 7
 	hasRank    = 1 << 9
+	hasAnswer  = hasFailed | hasRank
 )
 
-// layout lists the fields in their stored order, which must not change.
-func (d *details) layout() ([11]*int64, [3]*string) {
-	return [...]*int64{
-		&d.everyMs, &d.maxDelayMs, &d.graceMs, &d.maxAttempts, &d.failed, &d.lastFailedMs,
-		&d.tick, &d.hold, &d.burstStart, &d.rank, &d.missed,
-	}, [...]*string{&d.cron, &d.zone, &d.lastError}
+// A field points to one of the details: a number or a text.
+type field struct {
+	number *int64
+	text   *string
+}
+
+// layout lists the fields in their stored order, to which only the end may be added.
+func (d *details) layout() [16]field {
+	return [...]field{
+		{number: &d.everyMs}, {number: &d.maxDelayMs}, {number: &d.graceMs}, {number: &d.maxAttempts},
+		{number: &d.failed}, {number: &d.lastFailedMs}, {number: &d.tick}, {number: &d.hold},
+		{number: &d.burstStart}, {number: &d.rank}, {number: &d.missed},
+		{text: &d.cron}, {text: &d.zone}, {text: &d.lastError},
+		{number: &d.lastCause}, {number: &d.ticksGivenUp},
+	}
 }
 
 // encode overwrites b with a mask of the fields that are set, then those fields.
@@ -61,18 +103,16 @@ func (d *details) encode(b []byte) []byte {
 	}
 	b = append(b[:0], 0, 0)
 	var mask uint16
-	numbers, texts := d.layout()
-	for i, number := range numbers {
-		if *number != 0 {
-			mask |= 1 << i
-			b = binary.AppendUvarint(b, uint64(*number))
+	for i, f := range d.layout() {
+		switch {
+		case f.number != nil && *f.number != 0:
+			b = binary.AppendUvarint(b, uint64(*f.number))
+		case f.text != nil && *f.text != "":
+			b = appendField(b, *f.text)
+		default:
+			continue
 		}
-	}
-	for i, text := range texts {
-		if *text != "" {
-			mask |= 1 << (len(numbers) + i)
-			b = appendField(b, *text)
-		}
+		mask |= 1 << i
 	}
 	binary.LittleEndian.PutUint16(b, mask)
 	return b
@@ -84,15 +124,12 @@ func (d *details) decode(b []byte) bool {
 		return true
 	}
 	r := reader{rest: b}
-	numbers, texts := d.layout()
+	layout := d.layout()
 	for mask := binary.LittleEndian.Uint16(r.fixed(2)); mask != 0; mask &= mask - 1 {
-		switch i := bits.TrailingZeros16(mask); {
-		case i < len(numbers):
-			*numbers[i] = int64(r.uvarint())
-		case i < len(numbers)+len(texts):
-			*texts[i-len(numbers)] = string(r.field())
-		default:
-			return false
+		if f := layout[bits.TrailingZeros16(mask)]; f.number != nil {
+			*f.number = int64(r.uvarint())
+		} else {
+			*f.text = string(r.field())
 		}
 	}
 	return !r.short && len(r.rest) == 0

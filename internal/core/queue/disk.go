@@ -31,3 +31,17 @@ func (n *Node) Admit(ctx context.Context) *refusal.Error {
 	}
 	return nil
 }
+
+type diskState struct{}
+
+func (*diskState) resumeAt(uint64, int64) {}
+
+func (n *Node) keepDisk(ctx context.Context, p *partition) {
+	n.every(ctx, func() {
+		if n.reclaimDue(p) {
+			if err := n.reclaim(ctx, p); err != nil && ctx.Err() == nil {
+				n.log.Warn("journal space was not reclaimed", "partition", p.number, "error", err)
+			}
+		}
+	})
+}

@@ -62,8 +62,15 @@ func (tx *txn) land(t *timer) {
 	w.release()
 }
 
-// answered notes that t's watcher, if it has one, is responsive.
+// handBack ends t's delivery with no attempt spent.
+func (tx *txn) handBack(tb *table, t *timer) {
+	tx.land(t)
+	tx.place(tb, t)
+}
+
+// answered notes that t's watcher, if it has one, is responsive, and that t did not crash it.
 func (tx *txn) answered(t *timer) {
+	t.Value.setSends(min(t.Value.sends(), sentAgain))
 	if t.Value.state() == inFlight {
 		tx.q.flights.at(t).w.silent = false
 	}
@@ -116,7 +123,14 @@ func (tx *txn) maybeArmExpiry(w *Watcher) {
 	}
 }
 
-// expire fails a stride of the flights that have timed out, and arms itself for the rest.
+// maybeStopExpiry lets go of a watcher that has neither a stream nor a flight.
+func (w *Watcher) maybeStopExpiry() {
+	if w.detached && w.first == 0 && w.expiry != nil {
+		w.expiry.Stop()
+	}
+}
+
+// expire ends a stride of the flights that have timed out, and arms itself for the rest.
 func (w *Watcher) expire() {
 	tx := w.n.begin()
 	defer tx.end()
@@ -131,9 +145,13 @@ func (w *Watcher) expire() {
 		if f.expires > tx.now {
 			break
 		}
+		if w.detached { // it may never have reached the consumer
+			tx.handBack(w.q.tableOf(f.t), f.t)
+			continue
+		}
 		w.leaveLine()
 		w.silent = true
-		tx.fail(w.q.tableOf(f.t), f.t, "ack timeout", 0, false)
+		tx.fail(w.q.tableOf(f.t), f.t, failure{cause: causeAckTimeout})
 	}
 	tx.maybeArmExpiry(w)
 }

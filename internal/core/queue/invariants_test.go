@@ -35,7 +35,7 @@ func (r *rig) checkInvariants() {
 func (r *rig) checkTables(q *queue, byPartition map[*partition]usage) {
 	var counts [dead + 1]int
 	var memory int64
-	pauses, inLine := 0, r.checkReadyHeaps(q)
+	pauses, inLine, suspects := 0, r.checkReadyHeaps(q, &q.ready), r.checkReadyHeaps(q, &q.suspects)
 	for _, tb := range q.tables {
 		if tb == nil {
 			continue
@@ -56,7 +56,7 @@ func (r *rig) checkTables(q *queue, byPartition map[*partition]usage) {
 			r.require(k.t == t && q.tableOf(t) == tb, "%q is not where it is looked for", id)
 			r.require(f.has(flagDead) == (f.state() == dead), "%q is %v with flags %b", id, f.state(), f.flags)
 			r.require(f.state() != inFlight || q.flights.at(t).t == t && f.has(flagSent), "%q has no flight", id)
-			r.require(f.state() != ready || inLine[t] || len(q.claims[id]) > 0, "%q is ready and not in line", id)
+			r.require(f.state() != ready || inLine[t] && !f.suspect() || suspects[t] && f.suspect() || len(q.claims[id]) > 0, "%q is ready and not in line", id)
 		}
 		r.require(logged == tb.logged && tb.reported == tb.usage(), "a table reports %+v, and has %+v with %d logged", tb.reported, tb.usage(), logged)
 		sum := byPartition[tb.p]
@@ -71,10 +71,10 @@ func (r *rig) checkTables(q *queue, byPartition map[*partition]usage) {
 }
 
 // checkReadyHeaps returns the timers that have a current entry.
-func (r *rig) checkReadyHeaps(q *queue) map[*timer]bool {
+func (r *rig) checkReadyHeaps(q *queue, heaps *readyHeaps) map[*timer]bool {
 	inLine, entries := map[*timer]bool{}, 0
-	for priority := range q.ready.heaps {
-		h := &q.ready.heaps[priority]
+	for priority := range heaps.heaps {
+		h := &heaps.heaps[priority]
 		for i := range h.Len() {
 			run := h.At(i).Ptr.entries
 			r.require(len(run) > 0 && run[0].due == h.At(i).When && slices.IsSortedFunc(run, compareWaiting), "a run is empty or out of order")
@@ -87,7 +87,7 @@ func (r *rig) checkReadyHeaps(q *queue) map[*timer]bool {
 			}
 		}
 	}
-	r.require(entries == q.ready.len, "the ready heaps count %d entries, and have %d", q.ready.len, entries)
+	r.require(entries == heaps.len, "the ready heaps count %d entries, and have %d", heaps.len, entries)
 	return inLine
 }
 
@@ -106,12 +106,12 @@ func (r *rig) checkWatchers(q *queue) {
 			r.require(f.w == w && f.expires >= expires && f.t.Value.state() == inFlight && f.t.Value.flight == i, "a watcher's list of flights is broken")
 			listed, expires = listed+1, f.expires
 		}
-		r.require(listed == n && w.held == n && n <= w.limit, "a watcher counts %d flights, lists %d and has %d, of %d", w.held, listed, n, w.limit)
+		r.require(listed == n && w.held == n && (n <= w.limit || w.detached), "a watcher counts %d flights, lists %d and has %d, of %d", w.held, listed, n, w.limit)
 		r.require(w.armed, "a watcher's flights will never time out")
 		flights += n
 	}
 	r.require(flights == q.flights.used && q.flights.used == q.counts[inFlight], "%d flights are counted as %d and %d", flights, q.flights.used, q.counts[inFlight])
-	r.require(q.promised >= 0 && (q.watchers > 0 || q.promised == 0), "%d timers are promised to %d watchers", q.promised, q.watchers)
+	r.require(q.promised >= 0 && (len(q.watchers) > 0 || q.promised == 0), "%d timers are promised to %d watchers", q.promised, len(q.watchers))
 	for i := range q.lines {
 		for e := q.lines[i].Front(); e != nil; e = e.Next() {
 			w := e.Value.(*Watcher)

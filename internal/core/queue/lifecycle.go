@@ -41,7 +41,7 @@ func (tx *txn) setStatus(tb *table, t *timer, s status) {
 	f := &t.Value
 	if s.generation != f.generation {
 		tx.land(t) // a new generation supersedes the firing
-		f.marks &^= markDelivered
+		f.setSends(neverSent)
 	}
 	var rank uint64 // of its entry in a ready heap, if that is still the right heap
 	if f.marks&markQueued != 0 && (s.flags^f.flags)&flagPriority == 0 {
@@ -113,7 +113,7 @@ func (k *key) hasGrace() bool { return k.hasDetail(k.t, hasGraceMs) }
 // maybeGrace holds a due timer whose owner could not renew it during an outage.
 func (tx *txn) maybeGrace(tb *table, t *timer) bool {
 	f := &t.Value
-	if !tb.hasDetail(t, hasGraceMs) || f.has(flagGraced) || f.marks&markDelivered != 0 {
+	if !tb.hasDetail(t, hasGraceMs) || f.has(flagGraced) || f.sends() != neverSent {
 		return false
 	}
 	d := tb.detailsOf(t)

@@ -10,7 +10,6 @@ import (
 	"unicode/utf8"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
-	"github.com/timerd/timerd/internal/core/calendar"
 	"github.com/timerd/timerd/internal/refusal"
 )
 
@@ -130,12 +129,17 @@ func checkOptions(o *pb.Options) *refusal.Error {
 		return refusal.Invalid("time_zone applies only to cron")
 	case len(o.Cron)+len(o.TimeZone) > maxCron:
 		return refusal.Invalid("cron and time_zone are %d bytes; the limit is %d", len(o.Cron)+len(o.TimeZone), maxCron)
-	case o.Cron != "":
-		if _, err := calendar.Parse(o.Cron, o.TimeZone); err != nil {
+	}
+	return cmp.Or(checkDuration("every_ms", o.EveryMs), checkDuration("max_delay_ms", o.MaxDelayMs), checkDuration("grace_ms", o.GraceMs))
+}
+
+func checkCron(o *pb.Options, check func(cron, zone string) error) *refusal.Error {
+	if o.GetCron() != "" {
+		if err := check(o.Cron, o.TimeZone); err != nil {
 			return refusal.Invalid("%v", err)
 		}
 	}
-	return cmp.Or(checkDuration("every_ms", o.EveryMs), checkDuration("max_delay_ms", o.MaxDelayMs), checkDuration("grace_ms", o.GraceMs))
+	return nil
 }
 
 // clipReason keeps what fits of a failure's reason, as text that protobuf accepts.

@@ -51,12 +51,24 @@ func (tx *txn) describe(k *key) *pb.Timer {
 		WallClock:      f.has(flagWall),
 		Payload:        bytes.Clone(k.payloadOf(k.t)),
 		FailedAttempts: uint32(d.failed),
-		LastError:      d.lastError,
+		LastError:      d.describe(),
 		LastFailedMs:   d.lastFailedMs,
+		Stopped:        f.has(flagStopped),
+		TicksGivenUp:   uint32(d.ticksGivenUp),
+	}
+	if d.repeats() {
+		tick := tx.tickOf(k.table, k.t, &d)
+		if d.cron == "" {
+			tick += tx.offset - k.p.origin
+		}
+		if tick/millisecond != t.DeadlineMs {
+			t.TickMs = tick / millisecond
+		}
 	}
 	if d.options != (options{}) || f.has(flagPriority) {
 		t.Options = &pb.Options{
-			Priority: pb.Priority(f.flags & flagPriority), EveryMs: d.everyMs, Cron: d.cron, TimeZone: d.zone,
+			Priority: pb.Priority(f.flags & flagPriority), EveryMs: d.everyMs, TimeZone: d.zone,
+			Cron:        strings.ToValidUTF8(d.cron, "\uFFFD"), // format 1 can hold other bytes, which protobuf refuses
 			MaxAttempts: uint32(d.maxAttempts), MaxDelayMs: d.maxDelayMs, GraceMs: d.graceMs,
 		}
 	}

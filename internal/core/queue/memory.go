@@ -26,8 +26,8 @@ func (tx *txn) report(tb *table, now usage) {
 // SetAside keeps this much of the memory limit from timers, as something else is using it.
 func (n *Node) SetAside(bytes int64) { n.setAside.Store(bytes) }
 
-// checkGrowth refuses to store these sizes under k if that would take memory
-// that the queue may not have. Reusing a free cell is not growth.
+// checkGrowth refuses to store these sizes under k if that would take disk or
+// memory that the queue may not have. Reusing a free cell is not growth.
 func (tx *txn) checkGrowth(k *key, payloadSize, detailsSize int) *refusal.Error {
 	growth := len(k.id) + payloadSize + detailsSize + putOverhead
 	if k.t != nil {
@@ -40,10 +40,11 @@ func (tx *txn) checkGrowth(k *key, payloadSize, detailsSize int) *refusal.Error 
 	mine, all, limit := tx.q.memory+unreported, tx.n.memory.Load()+tx.n.setAside.Load()+unreported, tx.n.limits.Memory
 	// A queue leaves a quarter of its own size free: four fifths of the limit
 	// when it is alone, and always some room for smaller queues.
-	if limit-all >= mine/4 || !k.grows(payloadSize, detailsSize) {
+	// Restores may use it all: the timers had room where they came from, in another order.
+	if limit-all >= mine/4 || tx.restoring && all <= limit || !k.grows(payloadSize, detailsSize) {
 		return nil
 	}
-	if mine > limit/20 {
+	if mine > limit/20 && !tx.restoring {
 		return refusal.Errorf(pb.ReasonQueueFull, "queue %.64q holds %s of the %s memory limit (--max-memory), and the rest is kept for other queues; consume or stop some of its timers",
 			tx.q.name, humanize.IBytes(uint64(mine)), humanize.IBytes(uint64(limit)))
 	}
@@ -102,7 +103,7 @@ func (tx *txn) maybeMove(k *key) {
 	moved.setData(k.payloadOf(k.t))
 	s := k.statusOf(k.t)
 	to := &moved.t.Value
-	to.generation, to.stamp, to.marks = f.generation, f.stamp, f.marks&markDelivered
+	to.generation, to.stamp, to.marks = f.generation, f.stamp, f.marks&(markSends|markCopied)
 	tx.setStatus(k.table, moved.t, s)
 	tx.forget(k)
 }

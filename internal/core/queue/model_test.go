@@ -29,7 +29,9 @@ type modelTimer struct {
 	deadline, tick   int64
 	retryAt, burst   int64
 	wall, sent, dead bool
-	failed           uint32
+	stopped          bool
+	failed, givenUp  uint32
+	losses           int
 	missed           uint64
 	outOfLine        bool // it has left its line by a side door, and may return to an earlier place
 
@@ -40,7 +42,9 @@ type modelTimer struct {
 
 type modelWatcher struct {
 	*consumer
-	req *pb.WatchRequest
+	req      *pb.WatchRequest
+	draining bool
+	gone     bool // its stream or its partition's owner has ended, and its firings are kept
 }
 
 // A lifeModel makes random calls, and works out what each must answer.
@@ -65,7 +69,7 @@ func TestTheLifeCycleMatchesAModel(t *testing.T) {
 					m.reload(p)
 				}
 				steps := []func(){
-					m.doSchedule, m.doSchedule, m.doSchedule, m.doReschedule, m.doStop, m.doAck, m.doNack, m.doSnooze, m.doExtend,
+					m.doSchedule, m.doSchedule, m.doSchedule, m.doReschedule, m.doStop, m.doAck, m.doNack, m.doSnooze, m.doExtend, m.doRelease,
 					m.doSleep, m.doSleep, m.doTake, m.doTake, m.doTake, m.doDrain, m.doWatch, m.doSomethingRare,
 				}
 				for range 1500 {
@@ -160,7 +164,7 @@ func (m *lifeModel) arm(t *modelTimer) {
 }
 
 func (m *lifeModel) repeat(t *modelTimer, at int64) {
-	next := &modelTimer{id: t.id, payload: t.payload, options: t.options, deadline: t.tick + t.options.EveryMs}
+	next := &modelTimer{id: t.id, payload: t.payload, options: t.options, deadline: t.tick + t.options.EveryMs, givenUp: t.givenUp}
 	for ; next.deadline+t.options.EveryMs <= at; next.missed++ {
 		next.deadline += t.options.EveryMs
 	}
@@ -172,7 +176,8 @@ func (m *lifeModel) fail(t *modelTimer, at, retryAt int64, giveUp bool) {
 	switch t.failed++; {
 	case !giveUp && (t.options.MaxAttempts == 0 || t.failed < t.options.MaxAttempts):
 		t.retryAt = retryAt
-	case t.options.EveryMs != 0:
+	case t.options.EveryMs != 0 && !t.stopped:
+		t.givenUp++
 		m.repeat(t, at)
 	default:
 		t.dead = true
@@ -197,19 +202,22 @@ func (m *lifeModel) doSchedule() {
 		return
 	case old == nil || req.IfExists == pb.IfExists_IF_EXISTS_REPLACE:
 		m.arm(t)
-	case req.IfExists == pb.IfExists_IF_EXISTS_UPDATE:
+	case req.IfExists != pb.IfExists_IF_EXISTS_UPDATE:
+	case old.dead || old.stopped && (old.options.EveryMs == 0 || t.options.EveryMs == 0):
+		m.arm(t)
+	default:
 		if old.options.EveryMs != t.options.EveryMs {
-			if outstanding := m.stateOf(old) == ready || old.sent && !old.dead; !outstanding {
+			if outstanding := m.stateOf(old) == ready || old.sent; !outstanding {
 				m.arm(t)
 				break
 			}
 			old.tick = old.deadline
 		}
 		old.outOfLine = old.outOfLine || old.options.Priority != t.options.Priority
-		old.payload, old.options = t.payload, t.options
+		old.payload, old.options, old.stopped = t.payload, t.options, false
 	}
 	t = m.timers[req.Id]
-	m.same(resp.Schedules[0], &pb.ScheduleResponse{Previous: previous, Generation: t.generation, DeadlineMs: t.deadline})
+	m.same(resp.Schedules[0], &pb.ScheduleResponse{Previous: previous, Generation: t.generation, DeadlineMs: t.deadline, State: m.stateOf(t), Stopped: t.stopped})
 }
 
 func (m *lifeModel) same(got, want proto.Message) {
@@ -224,9 +232,12 @@ func (m *lifeModel) doReschedule() {
 	old, t := m.timers[req.Id], &modelTimer{id: req.Id}
 	req.DelayMs, req.AtMs, t.deadline = m.anyDeadline()
 	resp := m.apply(&pb.BatchRequest{Reschedules: []*pb.RescheduleRequest{req}}).Reschedules[0]
+	if old != nil && old.stopped && !old.dead {
+		old = nil
+	}
 	want := &pb.RescheduleResponse{Outcome: old.outcome()}
 	if old != nil {
-		t.payload, t.options, t.wall = old.payload, old.options, req.AtMs != 0
+		t.payload, t.options, t.wall, t.stopped = old.payload, old.options, req.AtMs != 0, old.stopped
 		m.arm(t)
 		want.Generation, want.DeadlineMs = t.generation, t.deadline
 	}
@@ -240,14 +251,15 @@ func (m *lifeModel) doStop() {
 	if t == nil || !t.sent || t.dead || req.Force {
 		delete(m.timers, req.Id)
 	} else {
-		t.options.EveryMs = 0
+		t.stopped = true
 	}
 }
 
 func (m *lifeModel) doAck() {
 	f, t, _ := m.anyFiring()
 	m.require(m.ack(f) == (t != nil), "Ack of %v for %+v", f, t)
-	if t != nil && t.options.EveryMs != 0 {
+	if t != nil && t.options.EveryMs != 0 && !t.stopped {
+		t.givenUp = 0
 		m.repeat(t, m.now())
 	} else if t != nil {
 		delete(m.timers, t.id)
@@ -259,6 +271,7 @@ func (m *lifeModel) doNack() {
 	req := &pb.NackRequest{RetryAfterMs: m.anyOf(10, 50), GiveUp: m.IntN(5) == 0, Reason: "no"}
 	m.require(m.nack(f, req) == current, "Nack of %v for %+v", f, t)
 	if current {
+		t.losses = 0
 		m.fail(t, m.now(), m.now()+req.RetryAfterMs, req.GiveUp)
 	}
 }
@@ -270,7 +283,11 @@ func (m *lifeModel) doSnooze() {
 	if !current {
 		return
 	}
-	t.holder, t.sent, t.burst = nil, false, 0
+	if t.stopped {
+		delete(m.timers, t.id)
+		return
+	}
+	t.holder, t.sent, t.burst, t.losses = nil, false, 0, 0
 	if delay != 0 {
 		t.deadline, t.wall, t.retryAt, t.rank = m.now()+delay, false, 0, 0
 		if t.options.EveryMs == 0 {
@@ -288,10 +305,24 @@ func (m *lifeModel) doExtend() {
 	}
 }
 
+func (m *lifeModel) doRelease() {
+	f, t, current := m.anyFiring()
+	draining := m.IntN(10) == 0
+	m.require(m.release(f, draining) == current, "Release of %v for %+v", f, t)
+	if current {
+		t.holder.draining = t.holder.draining || draining
+		t.holder = nil
+	}
+}
+
 func (m *lifeModel) doSleep() {
 	m.sleep(time.Duration(m.anyOf(1, 9, 10, 10, 40, 300)) * time.Millisecond)
 	for _, t := range m.timers {
-		if t.holder != nil && t.expires <= m.now() {
+		switch {
+		case t.holder == nil || t.expires > m.now():
+		case t.holder.gone:
+			t.holder = nil
+		default:
 			m.fail(t, t.expires, 0, false)
 		}
 	}
@@ -300,34 +331,48 @@ func (m *lifeModel) doSleep() {
 func (m *lifeModel) doWatch() {
 	if len(m.watchers) > m.IntN(5) {
 		i := m.IntN(len(m.watchers))
-		w := m.watchers[i]
-		w.Close()
+		m.part(m.watchers[i], Parting(m.anyOf(int64(Cancelled), int64(Broken), int64(Broken), int64(Interrupted))))
 		m.watchers = slices.Delete(m.watchers, i, i+1)
-		for _, t := range m.timers {
-			if t.holder == w {
-				t.holder = nil
-			}
-		}
 		return
 	}
 	req := &pb.WatchRequest{MaxInFlight: 1 + m.Uint32N(4), AckTimeoutMs: m.anyOf(20, 100, 1000)}
 	if m.IntN(4) == 0 {
 		req.Id = m.anyID()
 	}
-	m.watchers = append(m.watchers, &modelWatcher{m.watch(req), req})
+	m.watchers = append(m.watchers, &modelWatcher{consumer: m.watch(req), req: req})
+}
+
+func (m *lifeModel) part(w *modelWatcher, why Parting) {
+	w.Part(why)
+	w.gone = true
+	for _, t := range m.timers {
+		switch {
+		case t.holder != w:
+		case why == Interrupted:
+			t.expires = m.now() + w.req.AckTimeoutMs
+		case why == Cancelled:
+			t.holder = nil
+		case t.losses < 2:
+			t.holder, t.losses = nil, t.losses+1
+		default:
+			// The backoff is random, and need not be a whole number of the model's steps.
+			m.fail(t, m.now(), m.get(t.id).DeadlineMs, false)
+			m.require(m.timers[t.id] != t || t.dead || t.retryAt >= m.now()+firstBackoffMs, "%+v has no backoff", t)
+		}
+	}
 }
 
 // line returns the timers that w could be sent, most urgent first.
-func (m *lifeModel) line(w *modelWatcher) []*modelTimer {
-	held := uint32(0)
+func (m *lifeModel) line(w *modelWatcher, suspects bool) []*modelTimer {
+	held, alone := uint32(0), false
 	line := slices.DeleteFunc(slices.Collect(maps.Values(m.timers)), func(t *modelTimer) bool {
 		if t.holder == w {
-			held++
+			held, alone = held+1, alone || t.losses == 2
 		}
 		claimed := slices.ContainsFunc(m.watchers, func(w *modelWatcher) bool { return w.req.Id == t.id })
-		return m.stateOf(t) != ready || w.req.Id != t.id && (claimed || w.req.Id != "")
+		return m.stateOf(t) != ready || w.req.Id != t.id && (claimed || w.req.Id != "" || suspects != (t.losses == 2))
 	})
-	if m.paused || held == w.req.MaxInFlight {
+	if m.paused || held == w.req.MaxInFlight || w.draining || alone || suspects && (held > 0 || w.req.Id != "") {
 		return nil
 	}
 	slices.SortFunc(line, func(a, b *modelTimer) int {
@@ -338,9 +383,13 @@ func (m *lifeModel) line(w *modelWatcher) []*modelTimer {
 
 // take reports whether w was sent anything.
 func (m *lifeModel) take(w *modelWatcher) bool {
-	firings := w.wait(0)
+	firings := w.suspect()
+	suspects := len(firings) > 0
+	if !suspects {
+		firings = w.wait(0)
+	}
 	for _, f := range firings {
-		t, line := m.timers[f.Id], m.line(w)
+		t, line := m.timers[f.Id], m.line(w, suspects)
 		place := slices.Index(line, t)
 		m.require(place >= 0, "%v was sent for %+v", f, t)
 		for _, ahead := range line[:place] {
@@ -367,10 +416,11 @@ func (m *lifeModel) doTake() {
 // doDrain would catch a lost wake-up: once no watcher is called, none has both credit and work.
 func (m *lifeModel) doDrain() {
 	for busy := true; busy; {
-		busy = slices.ContainsFunc(m.watchers, m.take) || slices.ContainsFunc(m.watchers, func(w *modelWatcher) bool { return len(w.called) > 0 })
+		busy = slices.ContainsFunc(m.watchers, m.take) || slices.ContainsFunc(m.watchers, func(w *modelWatcher) bool { return len(w.called)+len(w.Suspects()) > 0 })
 	}
 	for _, w := range m.watchers {
-		m.require(len(m.line(w)) == 0, "the watcher {%v} was not called for %+v", w.req, m.line(w))
+		line := append(m.line(w, false), m.line(w, true)...)
+		m.require(len(line) == 0, "the watcher {%v} was not called for %+v", w.req, line)
 	}
 }
 
@@ -395,7 +445,11 @@ func (m *lifeModel) reload(partition int) {
 	m.require(err == nil, "%v", err)
 	for _, t := range m.timers {
 		if PartitionOf(m.queue, t.id, len(m.logs)) == partition {
-			t.holder, t.sent = nil, t.sent || t.deadline <= m.now()
+			t.sent, t.losses = t.sent || t.deadline <= m.now(), 0
+			if t.holder != nil {
+				t.holder = &modelWatcher{req: t.holder.req, gone: true}
+				t.expires = m.now() + t.holder.req.AckTimeoutMs
+			}
 		}
 	}
 }
@@ -407,9 +461,13 @@ func (m *lifeModel) compare() {
 		want := &pb.Timer{
 			Queue: m.queue, Id: id, Generation: t.generation, State: m.stateOf(t), DeadlineMs: t.deadline, WallClock: t.wall,
 			Payload: []byte(t.payload), FailedAttempts: t.failed, LastError: got.GetLastError(), LastFailedMs: got.GetLastFailedMs(),
+			Stopped: t.stopped, TicksGivenUp: t.givenUp,
 		}
 		if want.State == pending {
 			want.DeadlineMs = t.due()
+		}
+		if t.options.EveryMs != 0 && t.tick != want.DeadlineMs {
+			want.TickMs = t.tick
 		}
 		if t.options.SizeVT() > 0 {
 			want.Options = t.options

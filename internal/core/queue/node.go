@@ -58,6 +58,8 @@ type Node struct {
 	vacant   []uint32          // numbers to use again
 	onSpare  [shard.Spares]int // how many queues use each
 
+	revoked revocations
+
 	statsMu  sync.Mutex
 	counts   Counts
 	lateness histogram.Histogram

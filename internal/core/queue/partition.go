@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/zeebo/xxh3"
 	"go.uber.org/atomic"
 
@@ -44,6 +45,7 @@ type partition struct {
 	sparse     atomic.Bool // a table wants compacting
 	stepped    atomic.Bool // the wall clock was set
 
+	disk    diskState
 	written atomic.Int64 // bytes in the log
 	live    atomic.Int64 // bytes that a copy of its timers would take
 	memory  atomic.Int64
@@ -68,12 +70,14 @@ func (n *Node) Load(ctx context.Context, number int, log journal.Log) (err error
 			n.unload(p)
 		}
 	}()
+	var holders []*Watcher
 	if log != nil {
-		last, err := n.replay(ctx, p, log)
+		last, held, err := n.replay(ctx, p, log)
 		if err != nil {
 			return err
 		}
 		p.writer = journal.NewWriter(log, last, func(err error) { n.fail(p, err) })
+		holders = n.restoreFlights(p, held)
 	}
 
 	sentByLog, sentByWall := n.join(p)
@@ -102,6 +106,7 @@ func (n *Node) Load(ctx context.Context, number int, log journal.Log) (err error
 	// A grace counts from when its timer can be renewed, however long that scan took.
 	p.recovered = n.outageEnded(n.set.Now())
 	p.serving.Store(true)
+	n.startTimeouts(holders)
 	if graceful {
 		err = n.scanAll(ctx, p, func(tx *txn, k *key) {
 			if k.hasGrace() {
@@ -118,7 +123,12 @@ func (n *Node) Load(ctx context.Context, number int, log journal.Log) (err error
 	p.upkeep.Go(func() { n.keepSpace(upkeep, p) })
 	p.upkeep.Go(func() { n.keepTime(upkeep, p) })
 	if log != nil {
+		p.upkeep.Go(func() { n.keepDisk(upkeep, p) })
 		n.log.Info("recovered", "partition", number, "timers", timers, "bytes_read", p.written.Load(), "took", time.Since(started))
+	}
+	if used := n.memory.Load(); used > n.limits.Memory {
+		n.log.Warn("the timers take more memory than --max-memory allows; all are kept, but new ones are refused until enough have gone",
+			"memory", humanize.IBytes(uint64(used)), "max_memory", humanize.IBytes(uint64(n.limits.Memory)))
 	}
 	return nil
 }
@@ -145,7 +155,7 @@ func (n *Node) halt(p *partition) {
 	}
 	// Whoever saw the partition serving holds a queue's lock until it has logged.
 	for _, q := range n.allQueues() {
-		n.withTable(q, p, func(*txn, *table) {})
+		n.logFlights(q, p)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), handOverTimeout)
 	defer cancel()
@@ -176,18 +186,13 @@ func (n *Node) fail(p *partition, err error) {
 	n.failed(p.number, err)
 }
 
-// keepSpace keeps memory and disk in step with the number of live timers.
+// keepSpace keeps memory in step with the number of live timers.
 func (n *Node) keepSpace(ctx context.Context, p *partition) {
 	n.every(ctx, func() {
 		if p.sparse.Load() && p.layout.TryLock() {
 			p.sparse.Store(false)
 			n.compact(ctx, p)
 			p.layout.Unlock()
-		}
-		if n.reclaimDue(p) {
-			if err := n.reclaim(ctx, p); err != nil && ctx.Err() == nil {
-				n.log.Warn("journal space was not reclaimed", "partition", p.number, "error", err)
-			}
 		}
 	})
 }
@@ -220,7 +225,7 @@ func (p *partition) amend(change func(*header)) {
 func (p *partition) cut() (seq uint64, before int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.writer.Begin(appendHeader(nil, p.header)), p.written.Load()
+	return p.writer.Begin(append(appendHeader(nil, p.header), byte(opCut))), p.written.Load()
 }
 
 // number returns a generation or delivery number that p has never used and never will again.

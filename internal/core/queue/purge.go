@@ -30,8 +30,7 @@ func (n *Node) Purge(ctx context.Context, req *pb.PurgeRequest, partitions []int
 			err = n.scan(ctx, q, p, func(tx *txn, k *key) {
 				if p.serving.Load() && tx.matches(k, req.Filter) {
 					if removed++; !req.DryRun {
-						tx.remove(k)
-						tx.counts.Stopped++
+						tx.cancel(k)
 					}
 				}
 			})

@@ -8,6 +8,7 @@ import (
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/refusal"
+	"github.com/timerd/timerd/shard"
 )
 
 // A queue is what this node has of one named queue.
@@ -27,18 +28,21 @@ type queue struct {
 	pauses  int    // tables that are paused; any one pauses the queue
 	resumed outage // the end of the last pause
 
-	ready     readyHeaps
-	flights   flights
-	watchers  int
-	lines     [2]list.List          // watchers waiting for a turn: responsive ones, then the rest
-	promised  int                   // ready entries set aside for watchers whose turn it is
-	lingering bool                  // their turns wait until there is enough for each
-	claims    map[string][]*Watcher // watchers of a single id
+	ready        readyHeaps
+	suspects     readyHeaps
+	suspectWait  *shard.Timer
+	ticksGivenUp uint64
+	flights      flights
+	watchers     map[*Watcher]struct{}
+	lines        [2]list.List          // watchers waiting for a turn: responsive ones, then the rest
+	promised     int                   // ready entries set aside for watchers whose turn it is
+	lingering    bool                  // their turns wait until there is enough for each
+	claims       map[string][]*Watcher // watchers of a single id
 }
 
 func (q *queue) table(p *partition) *table {
 	if q.tables[p.number] == nil {
-		q.tables[p.number] = &table{p: p}
+		q.tables[p.number] = &table{p: p, overhead: len(appendQueue(nil, q.name))}
 	}
 	return q.tables[p.number]
 }
@@ -46,7 +50,7 @@ func (q *queue) table(p *partition) *table {
 func (q *queue) tableOf(t *timer) *table { return q.tables[t.Value.partition()] }
 
 // unused relies on counts[absent] being minus the number of timers.
-func (q *queue) unused() bool { return q.counts[absent] == 0 && q.watchers == 0 && q.pauses == 0 }
+func (q *queue) unused() bool { return q.counts[absent] == 0 && len(q.watchers) == 0 && q.pauses == 0 }
 
 func (n *Node) findQueue(name string) *queue {
 	n.mu.RLock()
@@ -103,6 +107,9 @@ func (tx *txn) admit() *refusal.Error {
 // retire drops a locked queue that has nothing in it.
 func (n *Node) retire(q *queue) {
 	q.gone = true
+	if q.suspectWait != nil {
+		q.suspectWait.Stop()
+	}
 	if q.admitted {
 		n.admitted.Dec()
 	}
@@ -137,6 +144,7 @@ func (tx *txn) setPaused(tb *table, paused bool) {
 			q.resumed = tx.n.outageEnded(tx.now)
 		}
 		q.callAllClaims()
+		tx.n.offerSuspects(q)
 	}
 	tb.paused = paused
 }

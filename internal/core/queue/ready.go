@@ -122,6 +122,9 @@ func (tx *txn) offer(tb *table, t *timer, due int64) {
 	if f.marks&markQueued == 0 {
 		f.marks |= markQueued
 		offered := &tx.offered[f.flags&flagPriority]
+		if f.suspect() {
+			offered = &tx.suspect[f.flags&flagPriority]
+		}
 		*offered = append(*offered, waiting{t, due, tb.rankOf(t)})
 	}
 	if len(tx.q.claims) > 0 {
@@ -130,19 +133,28 @@ func (tx *txn) offer(tb *table, t *timer, due int64) {
 }
 
 func (tx *txn) pushOffered() {
-	for priority, entries := range &tx.offered {
-		if len(entries) > 0 {
-			tx.q.ready.push(priority, entries)
-			clear(entries)
-			tx.offered[priority] = entries[:0]
-		}
+	tx.q.ready.pushAll(&tx.offered)
+	if tx.q.suspects.pushAll(&tx.suspect) {
+		tx.n.offerSuspects(tx.q)
 	}
 }
 
-// stale reports whether an entry is no longer its timer's place in line. The caller must then drop it.
-func (q *queue) stale(w waiting, priority int) bool {
+// pushAll empties offered into r, and reports whether it had any entry.
+func (r *readyHeaps) pushAll(offered *[priorities][]waiting) (pushed bool) {
+	for priority, entries := range offered {
+		if len(entries) > 0 {
+			r.push(priority, entries)
+			clear(entries)
+			offered[priority], pushed = entries[:0], true
+		}
+	}
+	return pushed
+}
+
+// stale reports whether an entry of r is no longer its timer's place in line. The caller must then drop it.
+func (q *queue) stale(r *readyHeaps, w waiting, priority int) bool {
 	f := &w.t.Value
-	if f.marks&markQueued == 0 || int(f.flags&flagPriority) != priority || q.tableOf(w.t).rankOf(w.t) != w.rank {
+	if f.marks&markQueued == 0 || int(f.flags&flagPriority) != priority || f.suspect() != (r == &q.suspects) || q.tableOf(w.t).rankOf(w.t) != w.rank {
 		return true
 	}
 	if f.state() != ready {
@@ -153,21 +165,20 @@ func (q *queue) stale(w waiting, priority int) bool {
 }
 
 // sweepRun drops the stale entries of the run at index i, and returns how many it looked at.
-func (q *queue) sweepRun(priority, i int) int {
-	entries := q.ready.heaps[priority].At(i).Ptr.entries
-	kept := slices.DeleteFunc(entries, func(w waiting) bool { return q.stale(w, priority) })
+func (q *queue) sweepRun(r *readyHeaps, priority, i int) int {
+	entries := r.heaps[priority].At(i).Ptr.entries
+	kept := slices.DeleteFunc(entries, func(w waiting) bool { return q.stale(r, w, priority) })
 	if len(kept) < cap(kept)/4 {
 		kept = slices.Clone(kept)
 		clear(entries)
 	}
-	q.ready.shorten(priority, i, kept)
+	r.shorten(priority, i, kept)
 	return len(entries)
 }
 
-// sweepReady keeps stale entries to half of the heaps. It runs at each unlock,
+// sweep keeps stale entries to half of the heaps. It runs at each unlock,
 // and outpaces the stride of entries that can have gone stale since the last.
-func (q *queue) sweepReady() {
-	r := &q.ready
+func (q *queue) sweep(r *readyHeaps) {
 	for priority := 0; priority < priorities && r.len > 2*q.counts[ready]; priority++ {
 		h, cursor := &r.heaps[priority], &r.cursors[priority]
 		// From the tail, where removal needs the least sifting.
@@ -176,25 +187,22 @@ func (q *queue) sweepReady() {
 				*cursor = h.Len()
 			}
 			*cursor--
-			seen += q.sweepRun(priority, *cursor)
+			seen += q.sweepRun(r, priority, *cursor)
 		}
 	}
 }
 
-// oldestReady returns when the longest-waiting timer came due, or else now.
-func (tx *txn) oldestReady() int64 {
-	q, oldest := tx.q, tx.now
-	for priority := range q.ready.heaps {
-		for h := &q.ready.heaps[priority]; h.Len() > 0; {
-			if head := q.ready.headRun(priority)[0]; !q.stale(head, priority) {
+// oldestReady returns when the longest-waiting timer of r came due, or else now.
+func (tx *txn) oldestReady(q *queue, r *readyHeaps) int64 {
+	oldest := tx.now
+	for priority := range r.heaps {
+		for h := &r.heaps[priority]; tx.q == q && h.Len() > 0; {
+			if head := r.headRun(priority)[0]; !q.stale(r, head, priority) {
 				oldest = min(oldest, head.due)
 				break
 			}
-			q.sweepRun(priority, 0)
-			// Many stale heads must not hold up firings.
-			if !tx.lockQueue(q) {
-				return tx.now
-			}
+			q.sweepRun(r, priority, 0)
+			tx.lockQueue(q) // many stale heads must not hold up firings
 		}
 	}
 	return oldest

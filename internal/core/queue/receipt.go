@@ -14,6 +14,7 @@ import (
 const (
 	firstBackoffMs = 1000
 	maxBackoffMs   = 5 * 60 * 1000
+	maxCount       = math.MaxUint32 - 1 // of failures, so that the next attempt has a number
 )
 
 // current reports whether a receipt is for the delivery that is in flight now.
@@ -27,9 +28,12 @@ func (tx *txn) ack(k *key, r *pb.Receipt) bool {
 	if k.t == nil || k.t.Value.generation != r.Generation || !k.t.Value.has(flagSent) {
 		return false
 	}
+	if k.t.Value.sends() > sentOnce { // another consumer may still be at work on it
+		tx.revoke(k)
+	}
 	tx.answered(k.t)
 	tx.counts.Acked++
-	if k.t.Value.details != 0 {
+	if k.t.Value.details != 0 && !k.t.Value.has(flagStopped) {
 		if d := k.detailsOf(k.t); d.repeats() {
 			d.failures = failures{}
 			tx.repeat(k.table, k.t, &d)
@@ -40,29 +44,62 @@ func (tx *txn) ack(k *key, r *pb.Receipt) bool {
 	return true
 }
 
-func (tx *txn) extend(k *key, r *pb.Receipt) bool {
+// holder returns the watcher of a receipt's delivery, or nil if it is stale. It drains that watcher if asked to.
+func (tx *txn) holder(k *key, r *pb.Receipt, draining bool) *Watcher {
 	if !tx.current(k, r) {
+		return nil
+	}
+	w := tx.q.flights.at(k.t).w
+	if draining {
+		w.draining.Store(true)
+		signal(w.endedWakes)
+		w.leaveLine()
+	}
+	return w
+}
+
+func (tx *txn) extend(k *key, r *pb.Receipt, req *pb.ExtendRequest, resp *pb.ExtendResponse) bool {
+	if tx.holder(k, r, req.Draining) != nil {
+		tx.renew(k.t.Value.flight)
+		return true
+	}
+	if tx.revoked(k, r, req.Consumer) {
+		resp.Revoked = append(resp.Revoked, r)
+	}
+	return false
+}
+
+func (tx *txn) release(k *key, r *pb.Receipt, draining bool) bool {
+	if tx.holder(k, r, draining) == nil {
 		return false
 	}
-	tx.renew(k.t.Value.flight)
+	tx.handBack(k.table, k.t)
 	return true
 }
 
+// checkDelay caps a consumer's delay, as refusing it would leave the firing to time out again and again.
+func checkDelay(field string, ms int64) (int64, *refusal.Error) {
+	ms = min(ms, horizonMs)
+	return ms, checkDuration(field, ms)
+}
+
 func (tx *txn) nack(k *key, req *pb.NackRequest, resp *pb.NackResponse) *refusal.Error {
-	if err := checkDuration("retry_after_ms", req.RetryAfterMs); err != nil {
+	retryAfterMs, err := checkDelay("retry_after_ms", req.RetryAfterMs)
+	if err != nil {
 		return err
 	}
 	if resp.Stale = !tx.current(k, req.Receipt); resp.Stale {
+		tx.counts.StaleReceipts++
 		return nil
 	}
 	tx.answered(k.t)
 	d := k.detailsOf(k.t)
-	reason := clipReason(req.Reason)
-	// A consumer must be able to report failure even when memory is full.
-	if len(reason) > len(d.lastError) && tx.checkGrowth(k, len(k.payloadOf(k.t)), len(k.encodedDetails(k.t))+len(reason)) != nil {
-		reason = "(memory is full)"
+	how := failure{reason: clipReason(req.Reason), retryAfterMs: cmp.Or(retryAfterMs, backoffMs(d.failed)), giveUp: req.GiveUp}
+	// A consumer must be able to report failure even when memory or the disk is full.
+	if len(how.reason) > len(d.lastError) && tx.checkGrowth(k, len(k.payloadOf(k.t)), len(k.encodedDetails(k.t))+answerCost+len(how.reason)) != nil {
+		how.reason, how.cause = "", causeReasonDropped
 	}
-	tx.fail(k.table, k.t, reason, cmp.Or(req.RetryAfterMs, backoffMs(d.failed)), req.GiveUp)
+	tx.fail(k.table, k.t, how)
 	return nil
 }
 
@@ -72,21 +109,30 @@ func backoffMs(failed int64) int64 {
 	return least + rand.Int64N(least/2)
 }
 
+// A failure is how one attempt failed, and what is to follow.
+type failure struct {
+	cause        int64
+	reason       string // of a Nack
+	retryAfterMs int64
+	giveUp       bool
+}
+
 // fail ends a delivery as a failed attempt.
-func (tx *txn) fail(tb *table, t *timer, reason string, retryAfterMs int64, giveUp bool) {
+func (tx *txn) fail(tb *table, t *timer, how failure) {
 	tx.land(t)
 	tx.counts.FailedAttempts++
 	f, d := &t.Value, tb.detailsOf(t)
-	d.failures = failures{min(d.failed+1, math.MaxUint32-1), tx.wallMs(tx.now), reason}
+	d.failures = failures{min(d.failed+1, maxCount), tx.wallMs(tx.now), how.reason, how.cause, d.ticksGivenUp}
 	switch {
-	case !giveUp && (d.maxAttempts == 0 || d.failed < d.maxAttempts):
+	case !how.giveUp && (d.maxAttempts == 0 || d.failed < d.maxAttempts):
 		d.hold = 0
-		if retryAfterMs > 0 {
-			d.hold = tx.after(tb.p, retryAfterMs).at
+		if how.retryAfterMs > 0 {
+			d.hold = tx.after(tb.p, how.retryAfterMs).at
 		}
 		tx.update(tb, t, status{f.generation, f.deadline, f.flags, tx.encode(&d)})
-	case d.repeats():
-		d.failed = 0
+	case d.repeats() && !f.has(flagStopped):
+		d.failed, d.ticksGivenUp = 0, min(d.ticksGivenUp+1, maxCount)
+		tx.q.ticksGivenUp++
 		tx.repeat(tb, t, &d)
 	default:
 		tx.bury(tb, t, &d)
@@ -124,7 +170,7 @@ func (tx *txn) repeat(tb *table, t *timer, d *details) {
 	} else {
 		schedule, err := calendar.Parse(d.cron, d.zone)
 		if err != nil { // this machine lacks a zone that another had
-			d.lastError = err.Error()
+			d.lastError, d.lastCause = err.Error(), causeNack
 			tx.bury(tb, t, d)
 			return
 		}
@@ -135,22 +181,28 @@ func (tx *txn) repeat(tb *table, t *timer, d *details) {
 }
 
 func (tx *txn) snooze(k *key, req *pb.SnoozeRequest, resp *pb.SnoozeResponse) *refusal.Error {
-	if err := cmp.Or(checkDuration("delay_ms", req.DelayMs), tx.n.limits.checkPayload(req.Payload)); err != nil {
+	delayMs, err := checkDelay("delay_ms", req.DelayMs)
+	if err = cmp.Or(err, tx.n.limits.checkPayload(req.Payload)); err != nil {
 		return err
 	}
 	if resp.Stale = !tx.current(k, req.Receipt); resp.Stale {
+		tx.counts.StaleReceipts++
+		return nil
+	}
+	if k.t.Value.has(flagStopped) { // Stop is final
+		tx.ack(k, req.Receipt)
 		return nil
 	}
 	f, d := &k.t.Value, k.detailsOf(k.t)
 	due := deadline{f.deadline, f.flags & flagWall}
 	d.burstStart = 0
-	if req.DelayMs == 0 {
+	if delayMs == 0 {
 		d.rank = int64(k.rankOf(k.t))
 	} else {
 		if d.repeats() {
 			d.tick = tx.tickOf(k.table, k.t, &d)
 		}
-		due, d.rank, d.hold = tx.after(k.p, req.DelayMs), 0, 0
+		due, d.rank, d.hold = tx.after(k.p, delayMs), 0, 0
 	}
 	s := status{tx.n.number(k.p), due.at, f.flags&flagPriority | due.clock, tx.encode(&d)}
 	if len(req.Payload) > len(k.payloadOf(k.t)) {

@@ -10,7 +10,7 @@ import (
 )
 
 // formatVersion is the version of the records described in docs/storage.md.
-const formatVersion = 1
+const formatVersion = 2
 
 type opcode byte
 
@@ -21,6 +21,8 @@ const (
 	opUpdate
 	opRemove
 	opPause
+	opHeld // a delivery that outlasts its partition's owner
+	opCut  // follows a header, where a reclamation began its copies
 )
 
 // putOverhead is the usual size of a put, less its id, details and payload.
@@ -34,6 +36,9 @@ type header struct {
 	reached  int64  // a log time that has passed
 }
 
+// held is a firing in a consumer's hands.
+type held struct{ generation, delivery, timeoutMs uint64 }
+
 // An operation is one decoded item of a record. Its slices point into the record.
 type operation struct {
 	code    opcode
@@ -42,6 +47,7 @@ type operation struct {
 	payload []byte
 	paused  bool
 	header  header
+	held    held
 }
 
 func appendHeader(b []byte, h header) []byte {
@@ -71,6 +77,13 @@ func appendPause(b []byte, paused bool) []byte {
 	return append(b, byte(opPause), 0)
 }
 
+func appendHeld(b []byte, id string, h held) []byte {
+	b = appendField(append(b, byte(opHeld)), id)
+	b = binary.LittleEndian.AppendUint64(b, h.generation)
+	b = binary.LittleEndian.AppendUint64(b, h.delivery)
+	return binary.AppendUvarint(b, h.timeoutMs)
+}
+
 func appendStatus(b []byte, id string, s status) []byte {
 	b = appendField(b, id)
 	b = binary.LittleEndian.AppendUint64(b, s.generation)
@@ -98,9 +111,10 @@ func (r *reader) operation(op *operation) error {
 			return fmt.Errorf("its format is version %d and this timerd reads up to %d; run a newer timerd", version, formatVersion)
 		}
 		op.header = header{seed: r.uint64(), skew: int64(r.uint64()), reserved: r.uint64(), reached: int64(r.uint64())}
+	case opCut:
 	case opPause:
 		op.paused = r.fixed(1)[0] != 0
-	case opQueue, opRemove, opUpdate, opPut:
+	case opQueue, opRemove, opUpdate, opPut, opHeld:
 		if !r.named(op) {
 			return errMalformed
 		}
@@ -117,6 +131,10 @@ func (r *reader) operation(op *operation) error {
 func (r *reader) named(op *operation) bool {
 	if op.name = view(r.field()); op.name == "" || len(op.name) > maxStoredID {
 		return false
+	}
+	if op.code == opHeld {
+		op.held = held{r.uint64(), r.uint64(), r.uvarint()}
+		return op.held.timeoutMs <= horizonMs
 	}
 	if op.code != opPut && op.code != opUpdate {
 		return true

@@ -43,13 +43,13 @@ func (*recordList) Held() error  { return nil }
 func (*recordList) Close() error { return nil }
 
 func sampleRecord() []byte {
-	d := details{options: options{everyMs: 5, graceMs: 7, cron: "@daily", zone: "UTC"}, failures: failures{2, 3, "busy"}, hold: 9}
+	d := details{options: options{everyMs: 5, graceMs: 7, cron: "@daily", zone: "UTC"}, failures: failures{2, 3, "busy", 1, 4}, hold: 9}
 	b := appendQueue(nil, "q")
 	b = appendPut(b, "plain", status{generation: 1, deadline: 2}, []byte("payload"))
 	b = appendPut(b, "rich", status{3, 1 << 61, flagWall | 2, d.encode(nil)}, nil)
 	b = appendUpdate(b, "plain", status{4, 5, flagDead | flagSent, nil})
 	b = appendPut(appendPause(appendQueue(b, "r"), true), "gone", status{generation: 6}, nil)
-	return appendRemove(b, "gone")
+	return appendHeld(appendQueue(appendRemove(b, "gone"), "q"), "rich", held{3, 9, 1000})
 }
 
 func (op *operation) appendTo(b []byte) []byte {
@@ -64,6 +64,10 @@ func (op *operation) appendTo(b []byte) []byte {
 		return appendUpdate(b, op.name, op.status)
 	case opRemove:
 		return appendRemove(b, op.name)
+	case opCut:
+		return append(b, byte(opCut))
+	case opHeld:
+		return appendHeld(b, op.name, op.held)
 	default:
 		return appendPause(b, op.paused)
 	}
@@ -78,7 +82,7 @@ func FuzzRecordDecoder(f *testing.F) {
 		for in := (reader{rest: record}); len(in.rest) > 0 && in.operation(&op) == nil; {
 			encoded := op.appendTo(nil)
 			out := reader{rest: encoded}
-			if err := out.operation(&again); err != nil || len(out.rest) > 0 || !cmp.Equal(op, again, cmp.AllowUnexported(op, op.status, op.header)) {
+			if err := out.operation(&again); err != nil || len(out.rest) > 0 || !cmp.Equal(op, again, cmp.AllowUnexported(op, op.status, op.header, op.held)) {
 				t.Fatalf("%+v came back as %+v, %v", op, again, err)
 			}
 			if cut := (reader{rest: encoded[:len(encoded)-1]}); cut.operation(&again) == nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/timerd/timerd/internal/store/journal"
@@ -16,10 +17,13 @@ type replayer struct {
 	started bool // a header has been read
 	queue   string
 	run     []operation // on that queue, not yet applied
+	held    []heldFiring
+	records int  // read so far
+	copying bool // puts follow the cut of a reclamation that did not finish
 }
 
-// replay returns the number of the last record.
-func (n *Node) replay(ctx context.Context, p *partition, log journal.Log) (last uint64, err error) {
+// replay returns the number of the last record, and the firings that the last owner left in flight.
+func (n *Node) replay(ctx context.Context, p *partition, log journal.Log) (last uint64, held []heldFiring, err error) {
 	r := &replayer{n: n, p: p}
 	reported := time.Now()
 	err = log.Replay(ctx, func(seq uint64, record []byte) error {
@@ -27,7 +31,7 @@ func (n *Node) replay(ctx context.Context, p *partition, log journal.Log) (last 
 			return fmt.Errorf("the journal is damaged: record %d follows record %d", seq, last)
 		}
 		last = seq
-		if err := r.record(record); err != nil {
+		if err := r.record(seq, record); err != nil {
 			return fmt.Errorf("cannot read journal record %d: %w", seq, err)
 		}
 		p.written.Add(int64(len(record)))
@@ -37,10 +41,11 @@ func (n *Node) replay(ctx context.Context, p *partition, log journal.Log) (last 
 		}
 		return ctx.Err()
 	})
-	return last, err
+	return last, r.held, err
 }
 
-func (r *replayer) record(record []byte) error {
+func (r *replayer) record(seq uint64, record []byte) error {
+	r.records++
 	r.queue = ""
 	var op operation
 	for in := (reader{rest: record}); len(in.rest) > 0; {
@@ -53,8 +58,14 @@ func (r *replayer) record(record []byte) error {
 				return errors.New("it belongs to another store")
 			}
 			r.p.header, r.started = op.header, true
+			r.held = nil // a later owner took them up, and did not journal how they ended
 		case !r.started:
 			return errors.New("the records before it are missing")
+		case op.code == opCut:
+			if r.records > 1 && !r.copying {
+				r.copying = true
+				r.p.disk.resumeAt(seq, r.p.written.Load())
+			}
 		case op.code == opQueue:
 			if op.name != r.queue {
 				r.apply()
@@ -62,6 +73,8 @@ func (r *replayer) record(record []byte) error {
 			}
 		case r.queue == "":
 			return errors.New("an operation has no queue")
+		case op.code == opHeld:
+			r.held = append(r.held, heldFiring{strings.Clone(r.queue), strings.Clone(op.name), op.held})
 		default:
 			if r.run = append(r.run, op); len(r.run) == stride {
 				r.apply()
@@ -98,6 +111,9 @@ func (r *replayer) apply() {
 			tx.setPaused(tb, op.paused)
 		case op.code == opPut:
 			tx.put(k, op.status, op.payload)
+			if r.copying {
+				k.t.Value.marks |= markCopied
+			}
 		case k.t == nil:
 			// Its put was cut off. If it outlived the cut, a whole copy lies ahead.
 		case op.code == opUpdate:

@@ -147,7 +147,7 @@ func (*rig) receipts(firings ...*pb.Firing) (receipts []*pb.Receipt) {
 	return receipts
 }
 
-// ack, extend, nack and snooze report whether no receipt was stale.
+// ack, extend, release, nack and snooze report whether no receipt was stale.
 func (r *rig) ack(firings ...*pb.Firing) bool {
 	req := &pb.AckRequest{Queue: r.queue, Receipts: r.receipts(firings...)}
 	return len(r.apply(&pb.BatchRequest{Acks: []*pb.AckRequest{req}}).Acks[0].Stale) == 0
@@ -156,6 +156,17 @@ func (r *rig) ack(firings ...*pb.Firing) bool {
 func (r *rig) extend(f *pb.Firing) bool {
 	req := &pb.ExtendRequest{Queue: r.queue, Receipts: r.receipts(f)}
 	return len(r.apply(&pb.BatchRequest{Extends: []*pb.ExtendRequest{req}}).Extends[0].Stale) == 0
+}
+
+func (r *rig) release(f *pb.Firing, draining bool) bool {
+	req := &pb.ReleaseRequest{Queue: r.queue, Receipts: r.receipts(f), Draining: draining}
+	return len(r.apply(&pb.BatchRequest{Releases: []*pb.ReleaseRequest{req}}).Releases[0].Stale) == 0
+}
+
+// revoked reports whether Extend tells this consumer to abandon a firing.
+func (r *rig) revoked(f *pb.Firing, consumer string) bool {
+	req := &pb.ExtendRequest{Queue: r.queue, Receipts: r.receipts(f), Consumer: consumer}
+	return len(r.apply(&pb.BatchRequest{Extends: []*pb.ExtendRequest{req}}).Extends[0].Revoked) > 0
 }
 
 func (r *rig) nack(f *pb.Firing, req *pb.NackRequest) bool {
@@ -238,21 +249,32 @@ func (c *consumer) wait(limit time.Duration) (firings []*pb.Firing) {
 				}
 			}
 		}
-		d := c.Take(c.r.Context(), pb.MaxInFlight)
-		for _, f := range d.Firings {
-			firings = append(firings, cloneFiring(f))
-		}
-		d.Release()
-		c.called = nil
+		firings, c.called = firingsOf(c.Take(c.r.Context(), pb.MaxInFlight)), nil
 	}
 	return firings
 }
 
-func cloneFiring(f *pb.Firing) *pb.Firing {
-	b, _ := f.MarshalVT()
-	clone := new(pb.Firing)
-	_ = clone.UnmarshalVT(b)
-	return clone
+// suspect returns the suspect that c has been called for, if any.
+func (c *consumer) suspect() []*pb.Firing {
+	synctest.Wait()
+	select {
+	case <-c.Suspects():
+		c.called = nil
+		return firingsOf(c.TakeSuspect(c.r.Context()))
+	default:
+		return nil
+	}
+}
+
+func firingsOf(d *Delivery) (firings []*pb.Firing) {
+	defer d.Release()
+	for _, f := range d.Firings {
+		b, _ := f.MarshalVT()
+		clone := new(pb.Firing)
+		_ = clone.UnmarshalVT(b)
+		firings = append(firings, clone)
+	}
+	return firings
 }
 
 // next returns a firing that must come alone, exactly this long from now.

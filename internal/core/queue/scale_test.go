@@ -263,7 +263,7 @@ func TestConcurrentCallersLoseNothing(t *testing.T) {
 					if random.IntN(8) == 0 {
 						time.Sleep(time.Millisecond)
 					}
-					switch random.IntN(5) {
+					switch i % 5 {
 					case 0:
 						if r.stop(id) == pb.Outcome_OUTCOME_IN_TIME {
 							ends[i].Inc()
@@ -302,16 +302,17 @@ func (r *rig) consumeAtRandom(ctx context.Context, random *rand.Rand, ends []ato
 			}
 			d := c.Take(ctx, pb.MaxInFlight)
 			for _, f := range d.Firings {
-				switch random.IntN(12) {
-				case 0: // let it time out
-				case 1:
+				i, _ := strconv.Atoi(f.Id)
+				switch answer := random.IntN(12); {
+				case answer == 0: // let it time out
+				case answer == 1:
 					r.nack(f, &pb.NackRequest{RetryAfterMs: 1})
-				case 2:
+				case answer == 2:
+					r.release(f, false)
+				case answer == 3 && i%5 != 0: // which would end a stopped timer uncounted
 					r.snooze(f, 0)
-				default:
-					if i, err := strconv.Atoi(f.Id); err == nil && r.ack(f) {
-						ends[i].Inc()
-					}
+				case r.ack(f):
+					ends[i].Inc()
 				}
 			}
 			d.Release()

@@ -2,7 +2,6 @@ package queue
 
 import (
 	"cmp"
-	"math"
 	"time"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
@@ -45,7 +44,7 @@ func (tx *txn) requested(p *partition, delayMs *int64, atMs int64, o *options) (
 }
 
 // arm returns the status of a new generation that a caller asked for.
-func (tx *txn) arm(k *key, due deadline, priority flags, o *options) status {
+func (tx *txn) arm(k *key, due deadline, kept flags, o *options) status {
 	var encoded []byte
 	if *o != (options{}) {
 		d := details{options: *o}
@@ -54,7 +53,7 @@ func (tx *txn) arm(k *key, due deadline, priority flags, o *options) status {
 		}
 		encoded = tx.encode(&d)
 	}
-	return status{tx.n.number(k.p), due.at, priority | due.clock, encoded}
+	return status{tx.n.number(k.p), due.at, kept | due.clock, encoded}
 }
 
 // debounce caps a deadline at the end of its burst.
@@ -85,7 +84,7 @@ func (tx *txn) schedule(k *key, req *pb.ScheduleRequest, resp *pb.ScheduleRespon
 	if req.IfExists < 0 || req.IfExists > pb.IfExists_IF_EXISTS_UPDATE {
 		return refusal.Invalid("if_exists %d is not one of KEEP, REPLACE and UPDATE", req.IfExists)
 	}
-	if err := cmp.Or(tx.n.limits.checkPayload(req.Payload), checkOptions(req.Options)); err != nil {
+	if err := cmp.Or(tx.n.limits.checkPayload(req.Payload), checkOptions(req.Options), checkCron(req.Options, calendar.Check)); err != nil {
 		return err
 	}
 	o, priority := optionsOf(req.Options), flags(req.Options.GetPriority())
@@ -96,7 +95,7 @@ func (tx *txn) schedule(k *key, req *pb.ScheduleRequest, resp *pb.ScheduleRespon
 
 	previous := outcome(k.t)
 	switch {
-	case k.t == nil || req.IfExists == pb.IfExists_IF_EXISTS_REPLACE:
+	case k.t == nil || req.IfExists == pb.IfExists_IF_EXISTS_REPLACE || req.IfExists == pb.IfExists_IF_EXISTS_UPDATE && k.isOver(&o):
 		err = tx.store(k, tx.arm(k, due, priority, &o), req.Payload)
 	case req.IfExists == pb.IfExists_IF_EXISTS_UPDATE:
 		err = tx.store(k, tx.redeclare(k, due, priority, &o), req.Payload)
@@ -110,8 +109,18 @@ func (tx *txn) schedule(k *key, req *pb.ScheduleRequest, resp *pb.ScheduleRespon
 	return nil
 }
 
+// isOver reports whether an UPDATE to these options would leave k's timer with nothing to come, so that it must replace it.
+func (k *key) isOver(o *options) bool {
+	if !k.t.Value.has(flagStopped) {
+		return k.t.Value.has(flagDead)
+	}
+	d := k.detailsOf(k.t)
+	return k.t.Value.has(flagDead) || !d.repeats() || !o.repeats()
+}
+
 func (tx *txn) answer(k *key, previous pb.Outcome, resp *pb.ScheduleResponse) {
 	resp.Previous, resp.Generation, resp.DeadlineMs = previous, k.t.Value.generation, tx.wallMs(tx.deadlineOf(k.table, k.t))
+	resp.State, resp.Stopped = k.t.Value.state(), k.t.Value.has(flagStopped)
 }
 
 // store is put, within the limits.
@@ -128,19 +137,21 @@ func (tx *txn) store(k *key, s status, payload []byte) *refusal.Error {
 func (tx *txn) redeclare(k *key, due deadline, priority flags, o *options) status {
 	f, d := &k.t.Value, k.detailsOf(k.t)
 	if d.everyMs != o.everyMs || d.cron != o.cron || d.zone != o.zone {
-		outstanding := f.state() == ready || f.has(flagSent) && f.state() != dead
-		if !outstanding {
+		if outstanding := f.state() == ready || f.has(flagSent); !outstanding {
 			return tx.arm(k, due, priority, o)
 		}
 		d.tick = 0 // the new ticks count from this firing
 	}
 	d.options = *o
-	return status{f.generation, f.deadline, f.flags&^flagPriority | priority, tx.encode(&d)}
+	return status{f.generation, f.deadline, f.flags&^(flagPriority|flagStopped) | priority, tx.encode(&d)}
 }
 
 func (tx *txn) reschedule(k *key, req *pb.RescheduleRequest, resp *pb.RescheduleResponse) *refusal.Error {
 	var o options
 	due, err := tx.requested(k.p, req.DelayMs, req.AtMs, &o)
+	if k.t != nil && k.t.Value.has(flagStopped) && !k.t.Value.has(flagDead) {
+		k.t = nil // Stop is final. Only a dead firing can be tried again, and it stays stopped.
+	}
 	if err = cmp.Or(err, checkGeneration(k, req.IfGeneration)); err != nil {
 		return err
 	}
@@ -150,7 +161,7 @@ func (tx *txn) reschedule(k *key, req *pb.RescheduleRequest, resp *pb.Reschedule
 	if k.t.Value.details != 0 {
 		o = k.detailsOf(k.t).options
 	}
-	tx.update(k.table, k.t, tx.arm(k, due, k.t.Value.flags&flagPriority, &o))
+	tx.update(k.table, k.t, tx.arm(k, due, k.t.Value.flags&(flagPriority|flagStopped), &o))
 	resp.Generation, resp.DeadlineMs = k.t.Value.generation, tx.wallMs(tx.deadlineOf(k.table, k.t))
 	tx.counts.Rescheduled++
 	return nil
@@ -165,14 +176,20 @@ func (tx *txn) stop(k *key, req *pb.StopRequest, resp *pb.StopResponse) *refusal
 	}
 	f := &k.t.Value
 	if !f.has(flagSent) || f.has(flagDead) || req.Force {
-		tx.remove(k)
-		tx.counts.Stopped++
-	} else if d := k.detailsOf(k.t); d.repeats() {
-		// The firing stands, and is the last.
-		d.everyMs, d.cron, d.zone, d.tick = 0, "", "", 0
-		tx.update(k.table, k.t, status{f.generation, f.deadline, f.flags, tx.encode(&d)})
+		tx.cancel(k)
+	} else if !f.has(flagStopped) {
+		s := k.statusOf(k.t)
+		s.flags |= flagStopped
+		tx.update(k.table, k.t, s)
 	}
 	return nil
+}
+
+// cancel removes a timer at a caller's request, with any firing that it has.
+func (tx *txn) cancel(k *key) {
+	tx.revoke(k)
+	tx.remove(k)
+	tx.counts.Stopped++
 }
 
 // checkGeneration lets a missing timer through, as its outcome says so.
@@ -180,43 +197,5 @@ func checkGeneration(k *key, want uint64) *refusal.Error {
 	if want != 0 && k.t != nil && k.t.Value.generation != want {
 		return refusal.Errorf(pb.ReasonWrongGeneration, "timer %.40q has generation %d, not %d", k.id, k.t.Value.generation, want)
 	}
-	return nil
-}
-
-// restore makes a listed timer again, as a new generation.
-func (tx *txn) restore(k *key, req *pb.Timer, resp *pb.ScheduleResponse) *refusal.Error {
-	if req.State < 0 || req.State > dead {
-		return refusal.Invalid("state %d is not one of the four states", req.State)
-	}
-	if err := cmp.Or(tx.n.limits.checkPayload(req.Payload), checkOptions(req.Options), tx.checkInstant("deadline_ms", req.DeadlineMs)); err != nil {
-		return err
-	}
-	previous := outcome(k.t)
-	if k.t == nil {
-		d := details{
-			options:  optionsOf(req.Options),
-			failures: failures{int64(min(req.FailedAttempts, math.MaxUint32-1)), req.LastFailedMs, clipReason(req.LastError)},
-		}
-		s := status{tx.n.number(k.p), req.DeadlineMs * millisecond, flags(req.Options.GetPriority()), tx.encode(&d)}
-		if req.WallClock {
-			s.flags |= flagWall
-		} else {
-			s.deadline += k.p.origin - tx.offset
-			// Listing rounded the deadline down. Unless it had passed, only the end of that millisecond is never early.
-			if req.State != ready && req.State != inFlight {
-				s.deadline += millisecond - 1
-			}
-		}
-		if req.State == dead {
-			s.flags |= flagDead
-		}
-		if req.State == dead || req.State == inFlight || req.FailedAttempts > 0 {
-			s.flags |= flagSent
-		}
-		if err := tx.store(k, s, req.Payload); err != nil {
-			return err
-		}
-	}
-	tx.answer(k, previous, resp)
 	return nil
 }

@@ -19,6 +19,7 @@ type Counts struct {
 	Acked          uint64
 	FailedAttempts uint64 // nacks and ack timeouts
 	DeadLetters    uint64
+	StaleReceipts  uint64 // in any answer
 	Reclamations   uint64 // times a log's prefix was dropped
 }
 
@@ -38,6 +39,7 @@ func (n *Node) count(c Counts) {
 	n.counts.Acked += c.Acked
 	n.counts.FailedAttempts += c.FailedAttempts
 	n.counts.DeadLetters += c.DeadLetters
+	n.counts.StaleReceipts += c.StaleReceipts
 	n.counts.Reclamations += c.Reclamations
 }
 
@@ -87,15 +89,16 @@ func (n *Node) Queues() ([]*pb.QueueStats, Commit) {
 			continue
 		}
 		stats := &pb.QueueStats{
-			Queue:    q.name,
-			Pending:  uint64(q.counts[pending]),
-			Ready:    uint64(q.counts[ready]),
-			InFlight: uint64(q.counts[inFlight]),
-			Dead:     uint64(q.counts[dead]),
-			Watchers: uint32(q.watchers),
-			Paused:   q.pauses > 0,
+			Queue:        q.name,
+			Pending:      uint64(q.counts[pending]),
+			Ready:        uint64(q.counts[ready]),
+			InFlight:     uint64(q.counts[inFlight]),
+			Dead:         uint64(q.counts[dead]),
+			Watchers:     uint32(len(q.watchers)),
+			TicksGivenUp: q.ticksGivenUp,
+			Paused:       q.pauses > 0,
 		}
-		stats.OldestReadyMs = (tx.now - tx.oldestReady()) / millisecond
+		stats.OldestReadyMs = (tx.now - min(tx.oldestReady(q, &q.ready), tx.oldestReady(q, &q.suspects))) / millisecond
 		all = append(all, stats)
 	}
 	commit := tx.end()

@@ -11,10 +11,12 @@ import (
 )
 
 const (
-	// timerCost is what a timer's cell can come to with its entries in the
-	// index, a shard's heap and a ready heap.
-	timerCost = int(unsafe.Sizeof(timer{})) + 16 + 16 + 24
-	tableCost = 1 << 10
+	// timerCost is what a timer's cell can come to: with its entry in the index,
+	// the larger of those in a shard's heap and a ready heap, and its answerCost.
+	timerCost = int(unsafe.Sizeof(timer{})) + 16 + 24 + answerCost
+	// answerCost is set aside for the details that a Nack or Snooze adds, as neither is ever refused.
+	answerCost = 24
+	tableCost  = 1 << 10
 )
 
 // A table stores the timers that one queue has in one partition.
@@ -26,6 +28,8 @@ type table struct {
 	paused bool
 
 	logged   int   // what a copy of its timers would take in the journal
+	answered int   // timers that have used their answerCost
+	overhead int   // what naming its queue takes there
 	reported usage // what the queue, partition and node have been told
 }
 
@@ -129,6 +133,12 @@ func (k *key) setData(payload []byte) {
 func (tb *table) setDetails(t *timer, encoded []byte) {
 	f := &t.Value
 	tb.logged += len(encoded) - len(tb.encodedDetails(t))
+	if tb.hasDetail(t, hasAnswer) {
+		tb.answered--
+	}
+	if len(encoded) > 0 && binary.LittleEndian.Uint16(encoded)&hasAnswer != 0 {
+		tb.answered++
+	}
 	if len(encoded) > 0 {
 		cell := tb.resize(&f.details, 2+len(encoded))
 		binary.LittleEndian.PutUint16(cell, uint16(len(encoded)))
@@ -158,7 +168,11 @@ func (tb *table) usage() usage {
 	if tb.index.Len() == 0 && tb.timers.Reserved() == 0 {
 		return usage{}
 	}
-	return usage{int64(tableCost + tb.timers.Reserved()*timerCost + tb.bytes.Reserved()), int64(tb.logged)}
+	logged := tb.logged
+	if logged > 0 {
+		logged += tb.overhead
+	}
+	return usage{int64(tableCost + tb.timers.Reserved()*timerCost - tb.answered*answerCost + tb.bytes.Reserved()), int64(logged)}
 }
 
 // view reads b as a string without copying it.

@@ -38,10 +38,14 @@ func (d *Delivery) Release() {
 // Take ends w's turn, and returns up to limit firings, perhaps none, that are
 // ready to send: their timers are durable, and their ack timeouts are running.
 func (w *Watcher) Take(ctx context.Context, limit int) *Delivery {
+	return w.takeWith(ctx, func(tx *txn, d *Delivery) { tx.take(w, d, min(limit, w.credit(), maxTake)) })
+}
+
+func (w *Watcher) takeWith(ctx context.Context, take func(*txn, *Delivery)) *Delivery {
 	d := deliveries.Get().(*Delivery)
 	tx := w.n.begin()
 	tx.lockQueue(w.q)
-	tx.take(w, d, min(limit, w.limit-w.held, maxTake))
+	take(tx, d)
 	slow := !tx.commit.Done()
 	w.committing = slow
 	tx.maybeArmExpiry(w)
@@ -75,20 +79,20 @@ func (tx *txn) take(w *Watcher, d *Delivery, limit int) {
 	limit = min(limit, max(share, q.unpromised()))
 	for pops := 0; pops < 2*maxTake && len(d.Firings) < limit && len(d.data) < maxTakeBytes && q.ready.len > 0; {
 		n := min(limit-len(d.Firings), q.ready.len, takeGroup)
-		tx.takeGroup(w, d, n)
+		tx.takeGroup(w, d, &q.ready, n)
 		pops += n
 	}
 }
 
 // takeGroup delivers the next n entries, in passes that let their cache misses overlap.
-func (tx *txn) takeGroup(w *Watcher, d *Delivery, n int) {
+func (tx *txn) takeGroup(w *Watcher, d *Delivery, from *readyHeaps, n int) {
 	q := w.q
 	var group [takeGroup]struct {
 		waiting
 		priority int
 	}
 	for i := range n {
-		group[i].waiting, group[i].priority = q.ready.pop()
+		group[i].waiting, group[i].priority = from.pop()
 	}
 	for i := range n {
 		tx.warmth += touch(group[i].t)
@@ -99,7 +103,7 @@ func (tx *txn) takeGroup(w *Watcher, d *Delivery, n int) {
 		}
 	}
 	for _, e := range group[:n] {
-		if q.stale(e.waiting, e.priority) {
+		if q.stale(from, e.waiting, e.priority) {
 			continue
 		}
 		e.t.Value.marks &^= markQueued
@@ -131,11 +135,13 @@ func (tx *txn) deliver(w *Watcher, d *Delivery, t *timer) {
 	if p := tb.p; p.writer != nil {
 		tx.commit.need(p, max(p.recordOf(t), p.headerAt.Load()))
 	}
-	if f.marks&markDelivered == 0 {
+	if f.sends() == neverSent {
 		d.lateness = append(d.lateness, time.Duration(tx.now-due))
 	}
+	if f.sends() < sentAgain {
+		f.setSends(f.sends() + 1)
+	}
 	f.flags |= flagSent
-	f.marks |= markDelivered
 
 	start := len(d.data)
 	d.data = append(d.data, tb.bytes.Get(f.data)[:f.dataSize()]...)
@@ -173,8 +179,7 @@ func (w *Watcher) afterCommit(d *Delivery, durable bool) int64 {
 		case durable:
 			tx.renew(t.Value.flight)
 		default:
-			tx.land(t)
-			tx.place(q.tableOf(t), t)
+			tx.handBack(q.tableOf(t), t)
 		}
 	}
 	if !durable {

@@ -44,16 +44,41 @@ const (
 	flagSent     flags = 1 << 4 // a consumer may have seen this generation
 	flagGraced   flags = 1 << 5 // this generation has had its grace
 	flagDead     flags = 1 << 6
+	flagStopped  flags = 1 << 7 // a Stop came too late, so this firing is the last
 )
 
 // marks are not journaled.
 type marks uint8
 
 const (
-	markState     marks = 7      // the API's number
-	markQueued    marks = 1 << 3 // a ready heap has an entry with its rank
-	markDelivered marks = 1 << 4 // this process has sent this generation
+	markState  marks = 7      // the API's number
+	markQueued marks = 1 << 3 // a ready heap has an entry with its rank
+	markCopied marks = 1 << 4 // an unfinished reclamation has copied it
+	markSends  marks = 7 << sendsShift
+	sendsShift       = 5
 )
+
+// sends is what this process has seen of a generation's deliveries.
+type sends uint8
+
+const (
+	neverSent sends = iota
+	sentOnce
+	sentAgain
+	lostOnce  // with its consumer's connection
+	lostTwice // so it is a suspect
+)
+
+func (f *fields) sends() sends { return sends(f.marks >> sendsShift) }
+
+func (f *fields) setSends(s sends) {
+	if f.suspect() != (s == lostTwice) {
+		f.marks &^= markQueued // suspects have ready heaps of their own
+	}
+	f.marks = f.marks&^markSends | marks(s)<<sendsShift
+}
+
+func (f *fields) suspect() bool { return f.sends() == lostTwice }
 
 const (
 	absent   = pb.State_STATE_UNSPECIFIED

@@ -20,8 +20,11 @@ type txn struct {
 	parts   []txnPart             // by partition
 	used    []int                 // the parts in use under this lock
 	offered [priorities][]waiting // timers that have become ready under this lock
+	suspect [priorities][]waiting // those of them that wait apart
 	commit  Commit
 	counts  Counts
+
+	restoring bool // it is applying a batch's restores
 
 	keys    [stride]key
 	scratch []byte
@@ -97,7 +100,8 @@ func (tx *txn) unlock() {
 	}
 	tx.used = tx.used[:0]
 	tx.pushOffered()
-	q.sweepReady()
+	q.sweep(&q.ready)
+	q.sweep(&q.suspects)
 	q.dispatch(1)
 	if q.unused() {
 		tx.n.retire(q)

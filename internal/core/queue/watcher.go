@@ -3,7 +3,6 @@ package queue
 import (
 	"cmp"
 	"container/list"
-	"slices"
 	"strings"
 
 	"go.uber.org/atomic"
@@ -13,20 +12,26 @@ import (
 	"github.com/timerd/timerd/shard"
 )
 
-const defaultAckTimeoutMs = 30_000
+const (
+	defaultAckTimeoutMs = 30_000
+	maxConsumer         = 128
+)
 
 // A Watcher takes firings from a queue, in turn with the queue's other watchers.
 //
 // One goroutine calls Turn, waits, calls Take and sends what it gets. While it
 // is sending it is not in line, so a client that stops reading is passed over.
 type Watcher struct {
-	n       *Node
-	q       *queue
-	id      string
-	limit   int
-	timeout int64
-	turn    chan struct{}
+	n        *Node
+	q        *queue
+	id       string
+	consumer string
+	limit    int
+	timeout  int64
+	turn     chan struct{}
+	suspects chan struct{}
 
+	draining   atomic.Bool // its consumer wants no more
 	ended      atomic.Uint64
 	endedWakes chan struct{}
 
@@ -37,13 +42,15 @@ type Watcher struct {
 	share       int  // ready entries promised to it
 	silent      bool // it let a firing time out, and has answered none since
 	committing  bool // its newest flights are waiting for the journal
+	alone       bool // it holds a suspect
+	detached    bool // its stream has ended
 	held        int
 	first, last uint32 // its flights
 	expiry      *shard.Timer
 	armed       bool
 }
 
-// Watch adds a watcher to a queue. The caller must Close it.
+// Watch adds a watcher to a queue. The caller must call Part.
 func (n *Node) Watch(req *pb.WatchRequest) (*Watcher, *refusal.Error) {
 	err := cmp.Or(n.limits.checkQueue(req.Queue), checkDuration("ack_timeout_ms", req.AckTimeoutMs))
 	if err == nil && req.Id != "" {
@@ -51,6 +58,9 @@ func (n *Node) Watch(req *pb.WatchRequest) (*Watcher, *refusal.Error) {
 	}
 	if err == nil && req.MaxInFlight > pb.MaxInFlight {
 		err = refusal.Invalid("max_in_flight is %d; the limit is %d", req.MaxInFlight, pb.MaxInFlight)
+	}
+	if err == nil && len(req.Consumer) > maxConsumer {
+		err = refusal.Invalid("consumer is %d bytes; the limit is %d", len(req.Consumer), maxConsumer)
 	}
 	if err != nil {
 		return nil, err
@@ -63,13 +73,18 @@ func (n *Node) Watch(req *pb.WatchRequest) (*Watcher, *refusal.Error) {
 	}
 	q := tx.q
 	w := &Watcher{
-		n: n, q: q, id: strings.Clone(req.Id),
+		n: n, q: q, id: strings.Clone(req.Id), consumer: strings.Clone(req.Consumer),
 		limit:      int(max(req.MaxInFlight, 1)),
 		timeout:    cmp.Or(req.AckTimeoutMs, defaultAckTimeoutMs) * millisecond,
 		turn:       make(chan struct{}, 1),
+		suspects:   make(chan struct{}, 1),
 		endedWakes: make(chan struct{}, 1),
 	}
-	q.watchers++
+	if q.watchers == nil {
+		q.watchers = map[*Watcher]struct{}{}
+	}
+	q.watchers[w] = struct{}{}
+	n.offerSuspects(q)
 	if w.id != "" {
 		if q.claims == nil {
 			q.claims = map[string][]*Watcher{}
@@ -109,6 +124,9 @@ func (w *Watcher) Pass() {
 // that receives when that number rises.
 func (w *Watcher) Ended() (uint64, <-chan struct{}) { return w.ended.Load(), w.endedWakes }
 
+// Draining reports whether w's consumer has asked for no more firings. Ended's channel receives when it does.
+func (w *Watcher) Draining() bool { return w.draining.Load() }
+
 // MeanSize is about how many bytes a timer of w's queue has here, or zero if there is none.
 func (w *Watcher) MeanSize() (size int64) {
 	tx := w.n.begin()
@@ -124,37 +142,6 @@ func (w *Watcher) MeanSize() (size int64) {
 		timers += count
 	}
 	return size / int64(max(timers, 1))
-}
-
-// Close hands w's firings to other watchers, without spending an attempt.
-func (w *Watcher) Close() {
-	tx := w.n.begin()
-	defer tx.end()
-	q := w.q
-	tx.lockQueue(q)
-	w.endTurn()
-	for n := 1; w.first != 0; n++ {
-		t := q.flights.all[w.first].t
-		tx.land(t)
-		tx.place(q.tableOf(t), t)
-		if n%stride == 0 {
-			tx.lockQueue(q)
-		}
-	}
-	if w.expiry != nil {
-		w.expiry.Stop()
-	}
-	if w.id != "" {
-		if q.claims[w.id] = slices.DeleteFunc(q.claims[w.id], func(o *Watcher) bool { return o == w }); len(q.claims[w.id]) == 0 {
-			delete(q.claims, w.id)
-		}
-		if t := tx.claimed(w); t != nil {
-			tx.place(q.tableOf(t), t) // others passed it over
-		}
-	}
-	if q.watchers--; q.watchers == 0 {
-		q.flights = flights{}
-	}
 }
 
 // claimed returns the timer that w watches alone, if it is ready.
@@ -184,14 +171,14 @@ func (q *queue) callAllClaims() {
 }
 
 func (w *Watcher) call() {
-	if w.waiting && w.q.pauses == 0 {
+	if w.waiting && w.q.pauses == 0 && w.credit() > 0 {
 		w.waiting = false
 		signal(w.turn)
 	}
 }
 
 func (w *Watcher) maybeGetInLine() {
-	if !w.waiting || w.inLine != nil || w.held >= w.limit || w.id != "" {
+	if !w.waiting || w.inLine != nil || w.credit() == 0 || w.id != "" {
 		return
 	}
 	w.line = &w.q.lines[0]
@@ -218,9 +205,20 @@ func (w *Watcher) endTurn() {
 	}
 }
 
+// credit is how many more firings w may be sent.
+func (w *Watcher) credit() int {
+	if w.draining.Load() || w.alone || w.detached {
+		return 0
+	}
+	return w.limit - w.held
+}
+
 // release gives w the credit of a delivery that has ended.
 func (w *Watcher) release() {
 	w.held--
+	w.alone = false
+	w.maybeStopExpiry()
+	w.maybeOfferSuspect()
 	w.ended.Inc()
 	signal(w.endedWakes)
 	w.maybeGetInLine()
@@ -242,7 +240,7 @@ func (q *queue) dispatch(least int) {
 	for i := range q.lines {
 		for line := &q.lines[i]; line.Len() > 0 && q.unpromised() > 0; {
 			w := line.Front().Value.(*Watcher)
-			w.share = min(max((q.unpromised()+line.Len()-1)/line.Len(), least), q.unpromised(), w.limit-w.held, maxTake)
+			w.share = min(max((q.unpromised()+line.Len()-1)/line.Len(), least), q.unpromised(), w.credit(), maxTake)
 			q.promised += w.share
 			w.leaveLine()
 			w.call()
