@@ -18,8 +18,8 @@ var errands = func() chan<- func() {
 	return c
 }()
 
-// outsideBubble runs f while the bubble's time stands still. Pebble must run
-// there: it pools channels, and one made in a bubble is fatal anywhere else.
+// outsideBubble runs f while the bubble's time stands still. Pebble, which reads
+// format 1, must run there: it pools channels, and one made in a bubble is fatal anywhere else.
 func outsideBubble(f func() error) (err error) {
 	var running sync.Mutex // unlike a channel or a WaitGroup, it belongs to no bubble
 	running.Lock()
@@ -32,7 +32,7 @@ func outsideBubble(f func() error) (err error) {
 	return err
 }
 
-// A hookedLog is a machine's Pebble, as its node sees it from within the bubble.
+// A hookedLog is a machine's data directory, as its node sees it from within the bubble.
 type hookedLog struct {
 	journal.Log
 	m *machine

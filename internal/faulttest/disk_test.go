@@ -33,6 +33,8 @@ const (
 )
 
 func newDisk(files *vfs.MemFS, seed uint64) *disk {
+	// A disk that claims to be this small has short segments, so cuts often meet a change of file.
+	files.TestingSetDiskUsage(vfs.DiskUsage{TotalBytes: 4 << 20, AvailBytes: 1 << 40})
 	d := &disk{files: files, rng: rand.New(rand.NewPCG(seed, 0)), phase: recovering}
 	d.FS = errorfs.Wrap(files, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		d.mu.Lock()

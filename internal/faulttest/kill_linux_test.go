@@ -37,7 +37,7 @@ func TestKillsUnderLoadLoseAndReviveNothing(t *testing.T) {
 	l.finish(0)
 }
 
-// churn writes enough for kills to meet flushes and reclamation.
+// churn writes enough for kills to meet new segments and reclamation.
 func churn(t *testing.T, d *daemon) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup

@@ -12,14 +12,14 @@ import (
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/core/queue"
-	"github.com/timerd/timerd/internal/store/pebble"
+	"github.com/timerd/timerd/internal/store/datadir"
 	"github.com/timerd/timerd/shard"
 )
 
 // wallAtStart is what a machine's wall clock shows when it is made.
 var wallAtStart = time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
 
-// A machine runs one node after another on Pebble, in a synctest bubble.
+// A machine runs one node after another on one data directory, in a synctest bubble.
 type machine struct {
 	*testing.T
 	disk       *disk // nil for the real one
@@ -38,7 +38,7 @@ type machine struct {
 
 	node     *queue.Node // nil while it is off
 	set      *shard.Set
-	log      *pebble.Log
+	log      *datadir.Log
 	watchers map[string]*queue.Watcher
 }
 
@@ -77,12 +77,12 @@ func (m *machine) pass(d time.Duration) {
 
 func (m *machine) boot() {
 	m.Helper()
-	var options pebble.Options
+	var options datadir.Options
 	if m.disk != nil {
 		options.FS = m.disk.FS
 	}
 	must(m.T, outsideBubble(func() (err error) {
-		m.log, err = pebble.Open(m.dir, options)
+		m.log, err = datadir.Open(m.dir, options)
 		return err
 	}))
 	m.set = shard.New(shard.WithClock(shard.PortableClock()), shard.WithShards(2))

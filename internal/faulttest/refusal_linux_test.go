@@ -3,14 +3,13 @@ package faulttest
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"maps"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
-	"github.com/timerd/timerd/internal/store/pebble"
+	"github.com/timerd/timerd/internal/store/datadir"
 )
 
 func TestServeRefusesAStoreItCannotTrustAndLeavesItAlone(t *testing.T) {
@@ -19,6 +18,7 @@ func TestServeRefusesAStoreItCannotTrustAndLeavesItAlone(t *testing.T) {
 		want  string
 	}{
 		"newer record format": {appendNewerHeader, "run a newer timerd"},
+		"damaged segment":     {func(t *testing.T, dir string) { migrate(t, dir); flipByte("*.journal")(t, dir) }, "damaged"},
 		"damaged table":       {flipByte("*.sst"), "damaged"},
 		"damaged log":         {flipByte("*.log"), "damaged"},
 		"in use":              {serveIdly, "in use"},
@@ -43,15 +43,23 @@ func TestServeRefusesAStoreItCannotTrustAndLeavesItAlone(t *testing.T) {
 }
 
 func appendNewerHeader(t *testing.T, dir string) {
-	log, err := pebble.Open(dir, pebble.Options{})
+	const opHeader, version = 1, 200
+	migrate(t, dir, []byte{opHeader, version})
+}
+
+// migrate brings dir to the present format, and appends some records.
+func migrate(t *testing.T, dir string, records ...[]byte) {
+	log, err := datadir.Open(dir, datadir.Options{})
 	must(t, err)
 	var last uint64
 	must(t, log.Replay(t.Context(), func(seq uint64, _ []byte) error {
 		last = seq
 		return nil
 	}))
-	const opHeader, version = 1, 200
-	must(t, errors.Join(log.Append(t.Context(), last+1, []byte{opHeader, version}), log.Close()))
+	for i, record := range records {
+		must(t, log.Append(t.Context(), last+1+uint64(i), record))
+	}
+	must(t, log.Close())
 }
 
 func flipByte(pattern string) func(*testing.T, string) {
