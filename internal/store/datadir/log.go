@@ -54,9 +54,9 @@ type Log struct {
 
 	stopMeasuring func() // nil until a replay has succeeded
 
-	mu         sync.Mutex // never held across the sync of a record
-	segments   []uint64   // the number of each one's first record, rising
-	active     *segment   // the last of them
+	mu         sync.Mutex
+	segments   []uint64 // the number of each one's first record, rising
+	active     *segment // the last of them
 	hasReserve bool
 	full       bool // an append is waiting for space
 	hasFormat1 bool // the records before the first segment are still in Pebble's files
@@ -83,11 +83,7 @@ func (l *Log) Append(ctx context.Context, seq uint64, record []byte) error {
 	if last := l.last.Load(); seq != last+1 {
 		return fmt.Errorf("record %d cannot follow record %d", seq, last)
 	}
-	if err := l.whenThereIsSpace(ctx, func() error { return l.write(seq, record) }); err != nil {
-		return l.fail(err)
-	}
-	// A sync is never tried again: the second can succeed although the data has gone.
-	if err := l.active.file.SyncData(); err != nil {
+	if err := l.whenThereIsSpace(ctx, func() error { return l.commit(seq, record) }); err != nil {
 		return l.fail(err)
 	}
 	if err := l.whenThereIsSpace(ctx, func() error { return l.marker.raise(0, seq) }); err != nil {
@@ -97,8 +93,8 @@ func (l *Log) Append(ctx context.Context, seq uint64, record []byte) error {
 	return nil
 }
 
-// write may be called again after it has failed for lack of space.
-func (l *Log) write(seq uint64, record []byte) error {
+// commit may be called again after a write has failed for lack of space.
+func (l *Log) commit(seq uint64, record []byte) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	size := int64(headerSize + len(record))
@@ -108,6 +104,10 @@ func (l *Log) write(seq uint64, record []byte) error {
 		}
 	}
 	if err := l.active.write(seq, record, l.segmentSize); err != nil {
+		return err
+	}
+	if err := l.active.file.SyncData(); err != nil {
+		l.failure.Store(err) // a second sync can succeed although the data has gone
 		return err
 	}
 	if l.Free() != unknownSpace {

@@ -132,7 +132,7 @@ func isDiskFull(err error) bool {
 // Exiting would not help, as the next start must write too.
 func (l *Log) whenThereIsSpace(ctx context.Context, write func() error) error {
 	err := write()
-	if !isDiskFull(err) {
+	if !isDiskFull(err) || l.failure.Load() != nil {
 		return err
 	}
 	l.logger.Error("the disk is full; calls wait until some space is freed", "error", err)

@@ -28,11 +28,13 @@ type Log interface {
 	Truncate(ctx context.Context, before uint64) error
 
 	// Held returns nil if no other owner can have acquired the Log up to this
-	// moment. It is called for every reply, so it does no I/O.
+	// moment, and Paused while it cannot tell yet. It is called for every reply,
+	// so it does no I/O.
 	Held() error
 
 	// Free is about how many more bytes can be appended, or math.MaxInt64 if
-	// the store cannot tell. It is called for every new timer, so it does no I/O.
+	// the store cannot tell. It counts a record only as its Append returns. It is
+	// called for every new timer, so it does no I/O.
 	Free() int64
 
 	// Close gives the Log up. No other call is in progress.

@@ -150,7 +150,7 @@ func (w *Writer) Wait(ctx context.Context, seq uint64) error {
 	if err := w.err.Load(); err != nil {
 		return err
 	}
-	return w.log.Held()
+	return AwaitHeld(ctx, w.log)
 }
 
 // Sync is Wait for a caller in a hurry. If the Writer is idle, the caller
