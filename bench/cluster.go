@@ -26,10 +26,10 @@ const clusterSize = 3
 var clusterRows = []string{"schedule", "handover", "failover"}
 
 var (
-	clusterRate  = report.Metric{Name: "schedule", Unit: report.Rate, Must: 1, Goal: 3}
-	handoverTime = report.Metric{Name: "planned stop, until firing again", Unit: report.Seconds, Must: 2, Goal: 0.1, Absolute: true}
+	clusterRate  = report.Metric{Name: "schedule", Unit: report.Rate, Must: 2.6, Goal: 4}
+	handoverTime = report.Metric{Name: "planned stop, until firing again", Unit: report.Seconds, Must: 0.2, Goal: 0.05, Absolute: true}
 	failedCalls  = report.Metric{Name: "planned stop, most failed calls in a round", Unit: report.Count, Absolute: true}
-	failoverTime = report.Metric{Name: "kill -9, until firing again", Unit: report.Seconds, Must: 5, Goal: 1, Absolute: true}
+	failoverTime = report.Metric{Name: "kill -9, until firing again", Unit: report.Seconds, Must: 1.25, Goal: 0.5, Absolute: true}
 )
 
 func (r *run) cluster(ctx context.Context) error {

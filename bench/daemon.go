@@ -15,12 +15,12 @@ var (
 	scheduleRate   = report.Metric{Name: "schedule", Unit: report.Rate, Must: 3, Goal: 5}
 	stopRate       = report.Metric{Name: "stop", Unit: report.Rate, Must: 2.5, Goal: 5}
 	rescheduleRate = report.Metric{Name: "reschedule", Unit: report.Rate, Must: 2, Goal: 5}
-	fireRate       = report.Metric{Name: "fire, deliver and ack", Unit: report.Rate, Must: 3, Goal: 5}
+	fireRate       = report.Metric{Name: "fire, deliver and ack", Unit: report.Rate, Must: 3, Goal: 6}
 	concurrentRate = report.Metric{Name: "single calls, 64 at a time", Unit: report.Rate, Must: 1.3, Goal: 2}
-	loneRate       = report.Metric{Name: "single calls, one at a time", Unit: report.Rate, Must: 0.9, Goal: 1.2}
-	timerBytes     = report.Metric{Name: "resident bytes per timer", Unit: report.Bytes, Must: 1, Goal: 1 / 0.7}
+	loneRate       = report.Metric{Name: "single calls, one at a time", Unit: report.Rate, Must: 1.1}
+	timerBytes     = report.Metric{Name: "resident bytes per timer", Unit: report.Bytes, Must: 1.15, Goal: 1 / 0.7}
 	totalBytes     = report.Metric{Name: "resident bytes in all", Unit: report.Bytes}
-	restartTime    = report.Metric{Name: "restart to ready", Unit: report.Seconds, Must: 2, Goal: 5}
+	restartTime    = report.Metric{Name: "restart to ready", Unit: report.Seconds, Must: 3, Goal: 5}
 )
 
 // aimless returns m for a case that has no targets.

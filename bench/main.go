@@ -17,15 +17,16 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/timerd/timerd/bench/ceiling"
 	"github.com/timerd/timerd/bench/report"
 )
 
 type options struct {
-	Suites []string `arg:"" optional:"" default:"daemon" enum:"daemon,wide,rivals,cluster,million,docs" help:"Any of ${enum}. The last only rewrites the docs from saved results."`
+	Suites []string `arg:"" optional:"" default:"daemon" enum:"daemon,shapes,scaling,wide,rivals,cluster,million,docs" help:"Any of ${enum}. The last only rewrites the docs from saved results."`
 
 	Rows    []string `help:"Run only these rows: see below."`
-	Systems []string `default:"stubs,client,valkey,beanstalkd" enum:"stubs,client,valkey,beanstalkd" help:"Run only these: timerd through stubs or its Go client, and the peers."`
-	Stores  []string `default:"durable,memory" enum:"durable,memory" help:"Run the daemon suite on these; the wide suite uses the first."`
+	Systems []string `default:"stubs,client,valkey,beanstalkd,ceiling" enum:"stubs,client,valkey,beanstalkd,ceiling" help:"Run only these: timerd through stubs or its Go client, the peers, and the do-nothing server."`
+	Stores  []string `default:"durable" enum:"durable,memory" help:"Run the daemon and million suites on any of ${enum}; the wide suite uses the first."`
 	Rounds  int      `help:"Rounds to take the median of (default: the suite's own)."`
 	Timers  int      `default:"1000000" help:"The size that each workload is scaled to."`
 
@@ -35,6 +36,7 @@ type options struct {
 	Dir       string `type:"existingdir" default:"/var/tmp" help:"Where servers keep their data. It should be a real disk."`
 
 	Profile string `type:"path" placeholder:"DIR" help:"Write timerd's CPU profile for each row here; for memory, its heap profile."`
+	Saved   bool   `help:"Run nothing, and print every row of these suites from bench/results."`
 	Save    bool   `help:"Save the rows that ran in bench/results, and rewrite the tables and charts in docs."`
 }
 
@@ -48,6 +50,8 @@ type suite struct {
 
 var suites = []suite{
 	{"daemon", 5, daemonRows, (*run).daemon},
+	{"shapes", 5, shapeRows(), (*run).shapes},
+	{"scaling", 5, scalingRows, (*run).scaling},
 	{"wide", 1, wideRows(), (*run).wide},
 	{"rivals", 3, rivalRows, (*run).rivals},
 	{"cluster", 5, clusterRows, (*run).cluster},
@@ -56,7 +60,7 @@ var suites = []suite{
 
 // Help lists the rows.
 func (*options) Help() string {
-	text := "Example: go run -C bench . daemon --rows schedule --stores durable --rounds 1\n"
+	text := "Example: go run -C bench . shapes --rows fixed --rounds 1\n"
 	for _, s := range suites {
 		if s.rows != nil {
 			text += fmt.Sprintf("\nRows of %s: %s.\n", s.name, strings.Join(s.rows, ", "))
@@ -81,6 +85,8 @@ func (o *options) Validate() error {
 		return errors.New("--timers must be from 1000 to 100000000")
 	case o.Rounds < 0 || o.Depth < 1 || o.IOThreads < 1:
 		return errors.New("--rounds, --depth and --io-threads must be positive")
+	case o.Save && o.Saved:
+		return errors.New("--saved runs nothing, so it cannot go with --save")
 	case o.Save && o.Profile != "":
 		return errors.New("profiling slows timerd, so --profile cannot go with --save")
 	}
@@ -96,13 +102,20 @@ func (o *options) run(ctx context.Context) error {
 	tools := newToolbox(ctx, o, scratch)
 
 	for _, s := range o.chosen() {
-		r := &run{options: o, toolbox: tools}
-		err := r.all(ctx, s)
+		r := &run{options: o, toolbox: tools, results: new(report.Results)}
+		if o.Saved {
+			r.results, err = report.Load(resultsPath(s.name))
+		} else {
+			err = r.all(ctx, s)
+		}
+		if r.results == nil {
+			return err
+		}
 		if len(r.results.Rows) > 0 {
 			fmt.Printf("\n## %s\n\n%s", s.name, r.results.Markdown())
 		}
 		if err == nil && o.Save {
-			err = save(s.name, &r.results)
+			err = save(s.name, r.results)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
@@ -124,6 +137,7 @@ func save(suite string, results *report.Results) error {
 }
 
 func main() {
+	ceiling.ServeIfAsked()
 	var o options
 	cli := kong.Parse(&o, kong.Name("bench"), kong.Description("Measure timerd against its peers."))
 	// The load generator shares the machine with the server, so it trades memory for CPU.

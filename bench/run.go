@@ -20,7 +20,7 @@ type run struct {
 	*options
 	*toolbox
 	round   int // From zero.
-	results report.Results
+	results *report.Results
 }
 
 func (r *run) all(ctx context.Context, s suite) (err error) {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/timerd/timerd/bench/report"
+	"github.com/timerd/timerd/bench/scaling"
 	"github.com/timerd/timerd/bench/server"
 	"github.com/timerd/timerd/bench/target"
 )
@@ -16,6 +18,7 @@ const (
 	goClient   = "client"
 	valkey     = "valkey"
 	beanstalkd = "beanstalkd"
+	nothing    = "ceiling"
 )
 
 // A system is a server and a way of calling it.
@@ -27,10 +30,11 @@ type system struct {
 
 // A toolbox builds or finds each program when it is first needed.
 type toolbox struct {
-	scratch  string
-	timerd   func() (program string, err error)
-	finders  map[string]func() (system, error)
-	versions []string // Of the peers found so far.
+	scratch   string
+	timerd    func() (program string, err error)
+	lockProbe func() (*scaling.LockProbe, error)
+	finders   map[string]func() (system, error)
+	versions  []string // Of the peers found so far.
 }
 
 func newToolbox(ctx context.Context, o *options, scratch string) *toolbox {
@@ -41,6 +45,10 @@ func newToolbox(ctx context.Context, o *options, scratch string) *toolbox {
 		}
 		return server.BuildTimerd(ctx, scratch)
 	})
+	box.lockProbe = sync.OnceValues(func() (*scaling.LockProbe, error) { return scaling.BuildLockProbe(ctx, scratch) })
+	dialStubs := func(addr string, shape target.Shape, _ int) (target.Target, error) {
+		return target.DialStubs(ctx, addr, shape)
+	}
 	ours := func(key, name string, dial func(string, target.Shape, int) (target.Target, error)) func() (system, error) {
 		return func() (system, error) {
 			program, err := box.timerd()
@@ -50,10 +58,11 @@ func newToolbox(ctx context.Context, o *options, scratch string) *toolbox {
 		}
 	}
 	box.finders = map[string]func() (system, error){
-		stubs: ours(stubs, "timerd, stubs", func(addr string, shape target.Shape, _ int) (target.Target, error) {
-			return target.DialStubs(ctx, addr, shape)
-		}),
-		goClient: ours(goClient, "timerd, Go client", func(addr string, shape target.Shape, _ int) (target.Target, error) {
+		stubs: ours(stubs, report.Stubs, dialStubs),
+		nothing: func() (system, error) {
+			return system{nothing, report.Ceiling, func(bool) (*server.Server, error) { return server.Ceiling(scratch) }, dialStubs}, nil
+		},
+		goClient: ours(goClient, report.GoClient, func(addr string, shape target.Shape, _ int) (target.Target, error) {
 			return target.DialClient(ctx, addr, shape)
 		}),
 		valkey: sync.OnceValues(func() (system, error) {

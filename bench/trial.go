@@ -31,10 +31,18 @@ func (r *run) standard(store string) workload {
 		kase: store, durable: store == "durable",
 		shape: target.Shape{Conns: 4, Depth: r.Depth, Batch: 500},
 		plan: load.Plan{
-			Queues: []string{"bench"}, Count: r.Timers, Payload: 32,
+			Queues: queueNames(1), Count: r.Timers, Payload: 32,
 			Start: time.Now().Add(time.Hour), Window: time.Hour, Random: true,
 		},
 	}
+}
+
+func queueNames(n int) []string {
+	names := []string{"bench"}
+	for i := 1; i < n; i++ {
+		names = append(names, fmt.Sprint("bench-", i))
+	}
+	return names
 }
 
 // A trial is one system on one workload, from an empty server on.
@@ -132,6 +140,9 @@ func (t *trial) driver() load.Driver { return t.shape.Driver(t.target) }
 
 // holds checks the server's own count of its timers.
 func (t *trial) holds(want int) {
+	if t.system.key == nothing {
+		return
+	}
 	t.step("count", func() error {
 		got, err := t.target.Live(t.ctx, t.plan.Queues)
 		if err == nil && got != want {

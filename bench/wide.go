@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -37,7 +36,7 @@ func variations(timers int) []variation {
 		{"payloads", "256 KiB payloads", withValkey, func(w *workload) {
 			w.plan.Payload, w.plan.Count, w.shape.Batch = 256<<10, timers/1000, 4
 		}, life},
-		{"queues", "5,000 queues", alone, manyQueues, life},
+		{"queues", "5,000 queues", alone, func(w *workload) { w.plan.Queues = queueNames(5000) }, life},
 		{"connections", "1 connection", withValkey, func(w *workload) { w.shape.Conns = 1 }, life},
 		{"connections", "500 connections", withValkey, func(w *workload) {
 			w.shape = target.Shape{Conns: 500, Depth: 1, Batch: 100}
@@ -86,13 +85,6 @@ func (r *run) wide(ctx context.Context) error {
 	}
 	r.growth()
 	return nil
-}
-
-func manyQueues(w *workload) {
-	w.plan.Queues = make([]string, 5000)
-	for i := range w.plan.Queues {
-		w.plan.Queues[i] = fmt.Sprintf("bench-%d", i)
-	}
 }
 
 // life takes timers through every batched operation.

@@ -21,9 +21,12 @@ func TestAFigureSaysHowTimerdCompares(t *testing.T) {
 		"3k/s **2.99x** missed":     results(rate, map[string][]float64{"timerd": {2999}, "Valkey": {1000}}),
 		"4/s **4.00x** (0.50x gnu)": results(rate, map[string][]float64{"timerd": {4}, "Redis": {1}, "gnu": {8}}),
 		"2 ms **0.50x**":            results(Metric{Unit: Seconds}, map[string][]float64{"timerd": {2e-3}, "heap": {9e-3}, "wheel": {1e-3}}),
+		"2/s **2.00x**":             results(Metric{Unit: Rate}, map[string][]float64{"timerd": {2}, "Valkey": {1}, Ceiling: {8}}),
+		"1.2x missed":               results(Metric{Unit: Factor, Must: 1.7, Absolute: true, Least: true}, map[string][]float64{"timerd": {1.2}}),
+		"2.5%":                      results(Metric{Unit: Share, Must: 0.05, Absolute: true}, map[string][]float64{"timerd": {0.025}}),
 		"11 ms missed":              results(Metric{Unit: Seconds, Must: 0.01, Absolute: true}, map[string][]float64{"timerd": {0.011}}),
 	} {
-		if got := figure(r.Rows[0], r.Rows[0].Of("timerd")); got != want {
+		if got := verdict(r.Rows[0], r.Rows[0].Of("timerd")); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

@@ -21,6 +21,7 @@ const (
 	Bytes   Unit = "bytes"
 	Count   Unit = "count"
 	Factor  Unit = "factor"
+	Share   Unit = "share"
 )
 
 // A Metric is something measured, with the ratios to a peer that timerd aims for.
@@ -31,6 +32,8 @@ type Metric struct {
 	Goal float64 `json:",omitempty"`
 	// Absolute makes Must and Goal the most that the value itself may be.
 	Absolute bool `json:",omitempty"`
+	// Least makes them the least instead.
+	Least bool `json:",omitempty"`
 }
 
 // A Row is one metric in one case, for each system that ran it.
@@ -47,6 +50,14 @@ type Series struct {
 	Values []float64
 	CPU    []float64 `json:",omitempty"` // The server's seconds per operation.
 }
+
+// The systems that the docs name.
+const (
+	Stubs    = "timerd, stubs"
+	GoClient = "timerd, Go client"
+	// Ceiling is no peer: it shows the most that any server could gain on one.
+	Ceiling = "do-nothing server"
+)
 
 // Ours reports whether a system is timerd, by any interface.
 func Ours(system string) bool { return strings.HasPrefix(system, "timerd") }
@@ -146,7 +157,7 @@ func (row *Row) Peers() (reference, best *Series) {
 		if s.System == "Valkey" || s.System == "Redis" {
 			reference = s
 		}
-		if !Ours(s.System) && (best == nil || row.Ratio(s, best) > 1) {
+		if !Ours(s.System) && s.System != Ceiling && (best == nil || row.Ratio(s, best) > 1) {
 			best = s
 		}
 	}

@@ -20,7 +20,7 @@ func (r *Results) Markdown() string {
 	if len(r.Rows) == 0 {
 		return "Not measured yet.\n"
 	}
-	text := r.table(true, figure)
+	text := r.table(true, verdict)
 	if cpu := r.table(false, func(_ *Row, s *Series) string {
 		if len(s.CPU) == 0 {
 			return ""
@@ -29,39 +29,79 @@ func (r *Results) Markdown() string {
 	}); cpu != "" {
 		text += "\nServer CPU per operation:\n\n" + cpu
 	}
+	return text + "\n" + Sources(r.Rows)
+}
+
+// Sources lists the commands, software and machines that these rows are from.
+func Sources(rows []*Row) (text string) {
 	rounds := map[string]int{}
-	for _, row := range r.Rows {
+	for _, row := range rows {
 		rounds[row.Source] = max(rounds[row.Source], len(row.Series[0].Values))
 	}
-	text += "\n"
 	for _, source := range slices.Sorted(maps.Keys(rounds)) {
 		text += fmt.Sprintf("- %s of %s\n", english.Plural(rounds[source], "round", ""), source)
 	}
 	return text
 }
 
-// figure returns a median and its spread and, for timerd, how it compares.
-func figure(row *Row, s *Series) string {
-	median := Median(s.Values)
+// value is the median or, for a count of failures, the worst round.
+func (row *Row) value(s *Series) float64 {
 	if row.Absolute && row.Unit == Count {
-		median = slices.Max(s.Values) // One failure in any round is a miss.
+		return slices.Max(s.Values)
 	}
-	cell := Format(median, row.Unit)
+	return Median(s.Values)
+}
+
+// Figure returns a system's median and its spread, or nothing if it did not run. The row may be nil.
+func (row *Row) Figure(system string) string {
+	s := row.Of(system)
+	if s == nil {
+		return ""
+	}
+	cell := Format(row.value(s), row.Unit)
 	if low, high := slices.Min(s.Values), slices.Max(s.Values); low != high && row.Unit != Count {
-		cell += fmt.Sprintf(" ±%.0f%%", 50*(high-low)/median)
+		cell += fmt.Sprintf(" ±%.0f%%", 50*(high-low)/row.value(s))
 	}
-	if Ours(s.System) && row.Absolute && median > row.Must {
-		return cell + " missed"
+	return cell
+}
+
+// Lead returns how many times better a system is than the reference peer, or nothing. The row may be nil.
+func (row *Row) Lead(system string) string {
+	if s := row.Of(system); s != nil {
+		if reference, _ := row.Peers(); reference != nil {
+			return formatRatio(row.Ratio(s, reference))
+		}
 	}
-	reference, best := row.Peers()
-	if !Ours(s.System) || reference == nil {
+	return ""
+}
+
+func (row *Row) missed(s *Series) bool {
+	switch reference, _ := row.Peers(); {
+	case row.Least:
+		return row.value(s) < row.Must
+	case row.Absolute:
+		return row.value(s) > row.Must
+	default:
+		return reference != nil && row.Ratio(s, reference) < row.Must
+	}
+}
+
+// verdict returns a figure and, for timerd, how it compares with its peers and its target.
+func verdict(row *Row, s *Series) string {
+	cell, lead := row.Figure(s.System), row.Lead(s.System)
+	if s.System == Ceiling {
+		return strings.TrimSpace(cell + " " + lead)
+	}
+	if !Ours(s.System) {
 		return cell
 	}
-	cell += " **" + formatRatio(row.Ratio(s, reference)) + "**"
-	if row.Ratio(s, reference) < row.Must {
+	if lead != "" {
+		cell += " **" + lead + "**"
+	}
+	if row.missed(s) {
 		cell += " missed"
 	}
-	if best != reference {
+	if reference, best := row.Peers(); best != reference {
 		cell += fmt.Sprintf(" (%s %s)", formatRatio(row.Ratio(s, best)), best.System)
 	}
 	return cell
@@ -104,6 +144,8 @@ func (r *Results) table(aims bool, cell func(*Row, *Series) string) string {
 		for i, aim := range []float64{row.Must, row.Goal} {
 			switch {
 			case !aims || aim == 0 && (i > 0 || !row.Absolute):
+			case row.Least:
+				cells[len(systems)+i] = "≥ " + Format(aim, row.Unit)
 			case row.Absolute:
 				cells[len(systems)+i] = "≤ " + Format(aim, row.Unit)
 			default:
@@ -112,10 +154,14 @@ func (r *Results) table(aims bool, cell func(*Row, *Series) string) string {
 		}
 		lines = append(lines, append([]string{row.Name, row.Case}, cells...))
 	}
+	return Table(lines)
+}
+
+// Table lines up cells under the titles in its first line. It leaves out empty columns.
+func Table(lines [][]string) string {
 	if len(lines) == 1 {
 		return ""
 	}
-
 	text := make([]string, len(lines)+1)
 	for column, title := range lines[0] {
 		width := 0
@@ -144,13 +190,16 @@ func Format(v float64, unit Unit) string {
 	if unit == Factor {
 		return fmt.Sprintf("%gx", v)
 	}
+	if unit == Share {
+		return fmt.Sprintf("%.3g%%", 100*v)
+	}
 	v, prefix := humanize.ComputeSI(v)
 	return fmt.Sprintf(map[Unit]string{Rate: "%.3g%s/s", Seconds: "%.3g %ss", Bytes: "%.3g %sB"}[unit], v, prefix)
 }
 
-// Splice replaces what stands between a suite's two markers in a page.
-func Splice(page, suite, text string) (string, error) {
-	begin, end := "<!-- "+suite+": written by the benchmark -->\n", "<!-- end of "+suite+" -->"
+// Splice replaces what stands between a section's two markers in a page.
+func Splice(page, section, text string) (string, error) {
+	begin, end := "<!-- "+section+": written by the benchmark -->\n", "<!-- end of "+section+" -->"
 	before, rest, _ := strings.Cut(page, begin)
 	_, after, ok := strings.Cut(rest, end)
 	if !ok {

@@ -22,6 +22,8 @@ type Stubs struct {
 	Watchers int
 	// GraceMs is set on every timer.
 	GraceMs int64
+	// DelayMs, if set, is sent in place of each timer's deadline.
+	DelayMs int64
 
 	shape   Shape
 	conns   []*grpc.ClientConn
@@ -57,10 +59,26 @@ func (s *Stubs) Stub(n int) pb.TimerServiceClient {
 type builder struct {
 	options     *pb.Options
 	graceMs     int64
+	delayMs     *int64
 	request     pb.BatchRequest
 	schedules   []*pb.ScheduleRequest
 	reschedules []*pb.RescheduleRequest
 	stops       []*pb.StopRequest
+}
+
+func (s *Stubs) builder() *builder {
+	b := &builder{graceMs: s.GraceMs}
+	if s.DelayMs != 0 {
+		b.delayMs = &s.DelayMs
+	}
+	return b
+}
+
+func (b *builder) due(t *load.Timer) (delayMs *int64, atMs int64) {
+	if b.delayMs != nil {
+		return b.delayMs, 0
+	}
+	return nil, t.DeadlineMs
 }
 
 // grow returns the first n messages of *pool, making those that are missing.
@@ -85,12 +103,14 @@ func (b *builder) build(op load.Op, batch []load.Timer) *pb.BatchRequest {
 		req.Schedules = grow(&b.schedules, len(batch))
 		for i, r := range req.Schedules {
 			t := &batch[i]
-			r.Queue, r.Id, r.AtMs, r.Payload, r.Options = t.Queue, t.ID, t.DeadlineMs, t.Payload, b.options
+			r.Queue, r.Id, r.Payload, r.Options = t.Queue, t.ID, t.Payload, b.options
+			r.DelayMs, r.AtMs = b.due(t)
 		}
 	case load.Reschedule:
 		req.Reschedules = grow(&b.reschedules, len(batch))
 		for i, r := range req.Reschedules {
-			r.Queue, r.Id, r.AtMs = batch[i].Queue, batch[i].ID, batch[i].DeadlineMs
+			r.Queue, r.Id = batch[i].Queue, batch[i].ID
+			r.DelayMs, r.AtMs = b.due(&batch[i])
 		}
 	case load.Stop:
 		req.Stops = grow(&b.stops, len(batch))
@@ -103,7 +123,7 @@ func (b *builder) build(op load.Op, batch []load.Timer) *pb.BatchRequest {
 
 // Open implements load.Target. Each lane is a Batch stream.
 func (s *Stubs) Open(ctx context.Context, n int) (load.Lane, error) {
-	b := &builder{graceMs: s.GraceMs}
+	b := s.builder()
 	if s.shape.Batch == 1 {
 		return unary(ctx, s.Stub(n), b), nil
 	}
@@ -111,20 +131,23 @@ func (s *Stubs) Open(ctx context.Context, n int) (load.Lane, error) {
 	return func(op load.Op, batch []load.Timer) error {
 		_ = stream.Send(b.build(op, batch)) // Recv reports why a send failed.
 		resp, err := reply(stream)
-		if err != nil {
-			return err
+		if err == nil {
+			markWon(batch, resp)
 		}
-		for i, r := range resp.Schedules {
-			batch[i].Won = r.Previous == pb.Outcome_OUTCOME_NOT_FOUND
-		}
-		for i, r := range resp.Reschedules {
-			batch[i].Won = r.Outcome == pb.Outcome_OUTCOME_IN_TIME
-		}
-		for i, r := range resp.Stops {
-			batch[i].Won = r.Outcome == pb.Outcome_OUTCOME_IN_TIME
-		}
-		return nil
+		return err
 	}, err
+}
+
+func markWon(batch []load.Timer, resp *pb.BatchResponse) {
+	for i, r := range resp.Schedules {
+		batch[i].Won = r.Previous == pb.Outcome_OUTCOME_NOT_FOUND
+	}
+	for i, r := range resp.Reschedules {
+		batch[i].Won = r.Outcome == pb.Outcome_OUTCOME_IN_TIME
+	}
+	for i, r := range resp.Stops {
+		batch[i].Won = r.Outcome == pb.Outcome_OUTCOME_IN_TIME
+	}
 }
 
 func reply(stream pb.TimerService_BatchClient) (*pb.BatchResponse, error) {

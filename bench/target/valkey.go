@@ -14,12 +14,14 @@ import (
 	"github.com/timerd/timerd/internal/load"
 )
 
-// The keys of the one queue that a Valkey target keeps.
-const (
-	deadlinesKey = "deadlines" // A sorted set.
-	inFlightKey  = "in-flight" // A sorted set, by ack timeout.
-	payloadsKey  = "payloads"  // A hash.
-)
+// keys are where one queue is kept.
+type keys struct {
+	deadlines string // A sorted set.
+	inFlight  string // A sorted set, by ack timeout.
+	payloads  string // A hash.
+}
+
+func keysOf(queue string) keys { return keys{queue + ":due", queue + ":sent", queue + ":data"} }
 
 // claimScript moves up to ARGV[2] ids due by ARGV[1] in flight until ARGV[3],
 // and returns them and their payloads.
@@ -41,8 +43,9 @@ const (
 	ackTimeout = 30 * time.Second
 )
 
-// Valkey keeps timers in Valkey or Redis. It has one queue and no repeating timers.
+// Valkey keeps timers in Valkey or Redis. It has no repeating timers.
 type Valkey struct {
+	addr  string
 	shape Shape
 	conns []rueidis.Client
 	claim string // The script's digest.
@@ -50,7 +53,7 @@ type Valkey struct {
 
 // DialValkey connects to addr.
 func DialValkey(ctx context.Context, addr string, shape Shape) (*Valkey, error) {
-	v := &Valkey{shape: shape}
+	v := &Valkey{addr: addr, shape: shape}
 	for range shape.Conns {
 		conn, err := rueidis.NewClient(rueidis.ClientOption{
 			InitAddress: []string{addr}, ForceSingleClient: true, PipelineMultiplex: -1,
@@ -82,80 +85,139 @@ func (v *Valkey) Open(ctx context.Context, n int) (load.Lane, error) {
 	c := v.conns[n%len(v.conns)]
 	// Given a context that can end, rueidis leaves its faster path for lone calls.
 	ctx = context.WithoutCancel(ctx)
-	var first, second []string
-	var digits []byte
-	return func(op load.Op, batch []load.Timer) (err error) {
-		first, second, digits = first[:0], second[:0], digits[:0]
+	var b valkeyBuilder
+	var cmds rueidis.Commands
+	return func(op load.Op, batch []load.Timer) error {
+		cmds = cmds[:0]
+		want := 0
+		b.build(op, batch, func(head, members []string, changes int) {
+			cmds = append(cmds, c.B().Arbitrary(head[0]).Keys(head[1]).Args(head[2:]...).Args(members...).Build())
+			want += changes
+		})
 		for i := range batch {
-			t := &batch[i]
-			t.Won = true // Or the count in the reply is short, and that is an error.
-			if op == load.Stop {
-				first = append(first, t.ID)
-				continue
-			}
-			from := len(digits)
-			digits = strconv.AppendInt(digits, t.DeadlineMs, 10)
-			first = append(first, rueidis.BinaryString(digits[from:]), t.ID)
-			second = append(second, t.ID, rueidis.BinaryString(t.Payload))
+			batch[i].Won = true // Or the counts in the replies are short, and that is an error.
 		}
-		var cmds rueidis.Commands
+		return changed(c.DoMulti(ctx, cmds...), want)
+	}, nil
+}
+
+// A valkeyBuilder turns batches into as few commands as it can, reusing its memory.
+type valkeyBuilder struct {
+	queues map[string]*valkeyQueue
+	used   []*valkeyQueue
+	digits []byte
+}
+
+// A valkeyQueue is one queue's part of a batch.
+type valkeyQueue struct {
+	// The words that begin each command.
+	add, move, remove, store, forget []string
+
+	timers            int
+	members, payloads []string // The rest of the commands for the sorted set and the hash.
+}
+
+func (b *valkeyBuilder) queue(name string) *valkeyQueue {
+	q := b.queues[name]
+	if q == nil {
+		k := keysOf(name)
+		q = &valkeyQueue{
+			add: []string{"ZADD", k.deadlines}, move: []string{"ZADD", k.deadlines, "XX", "CH"}, remove: []string{"ZREM", k.deadlines},
+			store: []string{"HSET", k.payloads}, forget: []string{"HDEL", k.payloads},
+		}
+		if b.queues == nil {
+			b.queues = map[string]*valkeyQueue{}
+		}
+		b.queues[name] = q
+	}
+	if q.timers == 0 {
+		b.used = append(b.used, q)
+	}
+	return q
+}
+
+// build passes each command to emit, with the number that should answer it. The words are good until the next build.
+func (b *valkeyBuilder) build(op load.Op, batch []load.Timer, emit func(head, members []string, changes int)) {
+	b.used, b.digits = b.used[:0], b.digits[:0]
+	var q *valkeyQueue
+	for i := range batch {
+		t := &batch[i]
+		if i == 0 || t.Queue != batch[i-1].Queue {
+			q = b.queue(t.Queue)
+		}
+		q.timers++
+		if op == load.Stop {
+			q.members = append(q.members, t.ID)
+			continue
+		}
+		from := len(b.digits)
+		b.digits = strconv.AppendInt(b.digits, t.DeadlineMs, 10)
+		q.members = append(q.members, rueidis.BinaryString(b.digits[from:]), t.ID)
+		q.payloads = append(q.payloads, t.ID, rueidis.BinaryString(t.Payload))
+	}
+	hasPayloads := len(batch[0].Payload) > 0
+	for _, q := range b.used {
 		switch op {
 		case load.Schedule:
-			if len(batch[0].Payload) > 0 {
-				cmds = append(cmds, command(c, "HSET", payloadsKey, second))
+			if hasPayloads {
+				emit(q.store, q.payloads, q.timers)
 			}
-			cmds = append(cmds, command(c, "ZADD", deadlinesKey, first))
+			emit(q.add, q.members, q.timers)
 		case load.Reschedule:
-			cmds = append(cmds, c.B().Arbitrary("ZADD").Keys(deadlinesKey).Args("XX", "CH").Args(first...).Build())
+			emit(q.move, q.members, q.timers)
 		case load.Stop:
-			cmds = append(cmds, command(c, "ZREM", deadlinesKey, first))
-			if len(batch[0].Payload) > 0 {
-				cmds = append(cmds, command(c, "HDEL", payloadsKey, first))
+			emit(q.remove, q.members, q.timers)
+			if hasPayloads {
+				emit(q.forget, q.members, q.timers)
 			}
 		}
-		return changed(c.DoMulti(ctx, cmds...), len(batch))
-	}, nil
+		q.timers, q.members, q.payloads = 0, q.members[:0], q.payloads[:0]
+	}
 }
 
 func command(c rueidis.Client, name, key string, args []string) rueidis.Completed {
 	return c.B().Arbitrary(name).Keys(key).Args(args...).Build()
 }
 
-// changed fails unless each reply counts want members.
+// changed fails unless the replies count want members in all.
 func changed(replies []rueidis.RedisResult, want int) error {
+	got := 0
 	for _, reply := range replies {
-		if n, err := reply.AsInt64(); err != nil {
+		n, err := reply.AsInt64()
+		if err != nil {
 			return err
-		} else if int(n) != want {
-			return fmt.Errorf("%d of %d members changed", n, want)
 		}
+		got += int(n)
+	}
+	if got != want {
+		return fmt.Errorf("%d of %d members changed", got, want)
 	}
 	return nil
 }
 
 // Consume implements load.Target. Each lane claims again at once after a full
 // batch; of those that came up short, one polls every millisecond.
-func (v *Valkey) Consume(ctx context.Context, _ string, receive func([]load.Firing)) error {
+func (v *Valkey) Consume(ctx context.Context, queue string, receive func([]load.Firing)) error {
 	poll := time.NewTicker(pollEvery)
 	defer poll.Stop()
 	group, ctx := errgroup.WithContext(ctx)
 	for n := range v.shape.Lanes() {
-		group.Go(func() error { return v.consume(ctx, v.conns[n%len(v.conns)], poll.C, receive) })
+		group.Go(func() error { return v.consume(ctx, v.conns[n%len(v.conns)], keysOf(queue), poll.C, receive) })
 	}
 	return group.Wait()
 }
 
-func (v *Valkey) consume(ctx context.Context, c rueidis.Client, poll <-chan time.Time, receive func([]load.Firing)) error {
+func (v *Valkey) consume(ctx context.Context, c rueidis.Client, k keys, poll <-chan time.Time, receive func([]load.Firing)) error {
 	call := context.WithoutCancel(ctx)
 	var ack rueidis.Commands
 	var ids []string
 	var firings []load.Firing
 	for ctx.Err() == nil {
 		now := time.Now()
-		claim := c.B().Evalsha().Sha1(v.claim).Numkeys(3).Key(deadlinesKey, inFlightKey, payloadsKey).
+		claim := c.B().Evalsha().Sha1(v.claim).Numkeys(3).Key(k.deadlines, k.inFlight, k.payloads).
 			Arg(unixMs(now), strconv.Itoa(v.shape.Batch), unixMs(now.Add(ackTimeout))).Build()
 		replies := c.DoMulti(call, append(ack, claim)...)
-		if err := changed(replies[:len(ack)], len(ids)); err != nil {
+		if err := changed(replies[:len(ack)], len(ack)*len(ids)); err != nil {
 			return err
 		}
 		lists, err := replies[len(ack)].ToArray()
@@ -175,13 +237,13 @@ func (v *Valkey) consume(ctx context.Context, c rueidis.Client, poll <-chan time
 		}
 		if len(ids) > 0 {
 			receive(firings)
-			ack = append(ack, command(c, "ZREM", inFlightKey, ids))
+			ack = append(ack, command(c, "ZREM", k.inFlight, ids))
 			if payloads[0] != "" {
-				ack = append(ack, command(c, "HDEL", payloadsKey, ids))
+				ack = append(ack, command(c, "HDEL", k.payloads, ids))
 			}
 		}
 		if len(ids) < v.shape.Batch {
-			if err := changed(c.DoMulti(call, ack...), len(ids)); err != nil {
+			if err := changed(c.DoMulti(call, ack...), len(ack)*len(ids)); err != nil {
 				return err
 			}
 			ack = ack[:0]
@@ -197,10 +259,14 @@ func (v *Valkey) consume(ctx context.Context, c rueidis.Client, poll <-chan time
 func unixMs(t time.Time) string { return strconv.FormatInt(t.UnixMilli(), 10) }
 
 // Live implements load.Target.
-func (v *Valkey) Live(ctx context.Context, _ []string) (int, error) {
+func (v *Valkey) Live(ctx context.Context, queues []string) (int, error) {
+	var sets []string
+	for _, queue := range queues {
+		sets = append(sets, keysOf(queue).deadlines, keysOf(queue).inFlight)
+	}
 	c := v.conns[0]
-	n, err := c.Do(ctx, c.B().Eval().Script(`return redis.call('ZCARD', KEYS[1]) + redis.call('ZCARD', KEYS[2])`).
-		Numkeys(2).Key(deadlinesKey, inFlightKey).Build()).AsInt64()
+	n, err := c.Do(ctx, c.B().Eval().Script(`local n = 0 for _, key in ipairs(KEYS) do n = n + redis.call('ZCARD', key) end return n`).
+		Numkeys(int64(len(sets))).Key(sets...).Build()).AsInt64()
 	return int(n), err
 }
 

@@ -3,7 +3,8 @@ package calendar
 import (
 	"strings"
 	"sync"
-	"sync/atomic"
+
+	"go.uber.org/atomic"
 )
 
 // A cache remembers values by the text that they were built from, and starts
@@ -23,7 +24,7 @@ func (c *cache[V]) get(text string, build func(string) (V, error)) (V, error) {
 	if err != nil {
 		return v, err
 	}
-	if c.size.Add(1)%c.limit == 0 {
+	if c.size.Inc()%c.limit == 0 {
 		c.values.Clear()
 	}
 	c.values.Store(own, v)
