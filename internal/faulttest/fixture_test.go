@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/core/queue"
 )
 
 var newFixture = flag.String("new-fixture", "", "write a data directory of the present format here, and its timers beside it")
@@ -131,7 +132,7 @@ func (m *machine) fillFixture() {
 	m.call(req)
 	m.ackAll("missed")
 	m.take("sent")
-	m.watchers["sent"].Close()
+	m.watchers["sent"].Part(queue.Cancelled)
 	delete(m.watchers, "sent")
 	m.pass(5 * time.Second)
 }

@@ -66,8 +66,8 @@ func TestCallersWhoGiveUpOnAStalledDiskLeaveABoundedBacklog(t *testing.T) {
 		req := &pb.BatchRequest{Schedules: []*pb.ScheduleRequest{with(in("q", "t", time.Hour), make([]byte, 256<<10), nil)}}
 		for range 200 {
 			ctx, cancel := context.WithTimeout(m.Context(), time.Second)
-			if m.node.Admit(ctx) == nil {
-				m.node.Apply(req, new(pb.BatchResponse)).Start()
+			if commit, err := m.node.Submit(ctx, req, new(pb.BatchResponse)); err == nil {
+				commit.Start()
 			}
 			cancel()
 		}
@@ -146,6 +146,35 @@ func TestATimerStoppedDuringTheCopyStaysStopped(t *testing.T) {
 			if stopped := i%2 == 0; stopped != (found[timer.Id] == nil) {
 				m.Fatalf("%s: stopped is %v, and it was recovered as %s", timer.Id, stopped, show(found[timer.Id]))
 			}
+		}
+	})
+}
+
+func TestARestartResumesACopyThatWasCutShort(t *testing.T) {
+	onMachine(t, func(m *machine) {
+		const timers = 100
+		m.logSlack = 1
+		m.boot()
+		payload := bytes.Repeat([]byte("copy"), 8<<10)
+		for i := range 3 * timers {
+			m.schedule(with(in("q", fmt.Sprint(i%timers), time.Hour), payload, nil))
+		}
+		var copied atomic.Int64
+		for _, cutAt := range []int64{timers / 3, 2 * timers / 3, 10 * timers} {
+			disk := m.disk
+			m.beforeAppend(func(record []byte) {
+				if copied.Load() >= cutAt {
+					disk.cut()
+				} else {
+					copied.Add(int64(bytes.Count(record, payload)))
+				}
+			})
+			m.pass(time.Second)
+			m.beforeAppend(func([]byte) {})
+			m.restartAfter(0)
+		}
+		if found, size := m.list("q"), m.node.Usage().Journal; copied.Load() != timers || len(found) != timers || size > int64(len(payload))*(timers+1) {
+			m.Errorf("%d copies were made of %d timers, and the journal has %d bytes", copied.Load(), len(found), size)
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package faulttest
 
 import (
+	"cmp"
 	"context"
 	"testing"
 	"testing/synctest"
@@ -96,7 +97,7 @@ func (m *machine) shutDown() {
 		return
 	}
 	for _, w := range m.watchers {
-		w.Close()
+		w.Part(queue.Interrupted)
 	}
 	m.node.Close()
 	m.set.Close()
@@ -122,7 +123,8 @@ func (m *machine) restartAfter(downtime time.Duration) {
 func (m *machine) call(req *pb.BatchRequest) *pb.BatchResponse {
 	m.Helper()
 	resp := new(pb.BatchResponse)
-	if err := m.node.Apply(req, resp).Wait(m.Context()); err != nil || len(resp.Errors) > 0 {
+	commit, err := m.node.Submit(m.Context(), req, resp)
+	if err = cmp.Or(err, commit.Sync(m.Context())); err != nil || len(resp.Errors) > 0 {
 		m.Fatalf("the call failed: %v %v", err, resp.Errors)
 	}
 	return resp
