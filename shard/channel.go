@@ -15,14 +15,17 @@ func (s *Set) NewTimer(d time.Duration) *Timer { return s.newTimer(s.Now(), d) }
 // After is [time.After] on the Set's timers.
 func (s *Set) After(d time.Duration) <-chan time.Time { return s.after(s.Now(), d) }
 
+// channelTimer is a Timer and its link in one allocation. No heap points to it.
+type channelTimer struct {
+	Timer
+	own link
+}
+
 func (s *Set) newTimer(now int64, d time.Duration) *Timer {
-	both := new(struct {
-		Timer
-		own link
-	})
-	both.link = &both.own
-	both.sender, both.C = s.newSender(now, d, 0)
-	return &both.Timer
+	t := new(channelTimer)
+	t.link = &t.own
+	t.sender, t.C = s.newSender(now, d, 0)
+	return &t.Timer
 }
 
 func (s *Set) after(now int64, d time.Duration) <-chan time.Time {

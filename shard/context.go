@@ -212,20 +212,35 @@ func (p *innerParent) Err() error {
 	return nil
 }
 
-// Value also serves [context.Cause], which uses it to find the nearest standard
-// context, and takes that one's cause if it has any.
 func (p *innerParent) Value(key any) any {
-	value := p.parent.Value(key)
-	if _, isContext := value.(context.Context); value != nil && !isContext {
-		return value // not what Cause is looking for
-	}
 	switch ending := p.ending.Load(); {
+	case key != causeKey, ending == notEnded, ending == parentEnded:
+		return p.parent.Value(key)
 	case ending == expired && p.cause != nil:
-		withCause, cancel := context.WithCancelCause(context.WithoutCancel(p.parent))
+		withCause, cancel := context.WithCancelCause(context.Background())
 		cancel(p.cause)
 		return withCause.Value(key)
-	case value != nil && (ending == expired || ending == cancelled):
-		return context.WithoutCancel(p.parent).Value(key) // hides a cause that the parent gets later
 	}
-	return value
+	return nil // the cause is the error, whatever cause the parent gets later
+}
+
+// causeKey is what [context.Cause] passes to Value, to find the standard context
+// that has the cause.
+var causeKey = func() any {
+	r := keyRecorder{Context: context.Background()}
+	_ = context.Cause(&r)
+	return r.key
+}()
+
+// keyRecorder is an ended context that records the key that it is asked for.
+type keyRecorder struct {
+	context.Context
+	key any
+}
+
+func (*keyRecorder) Err() error { return context.Canceled }
+
+func (r *keyRecorder) Value(key any) any {
+	r.key = key
+	return nil
 }

@@ -138,8 +138,10 @@ func (s *Set) lockLocal() *shard {
 			sh.mu.Lock()
 			return sh
 		}
-		sh = s.shards[(int(sh.index)+1)%s.perP]
+		sh = s.next(sh)
 	}
 	s.local.Put(sh)
 	return sh
 }
+
+func (s *Set) next(sh *shard) *shard { return s.shards[(int(sh.index)+1)%s.perP] }

@@ -63,7 +63,7 @@ func (sh *shard) sweep() {
 func (sh *shard) planSweep() {
 	age := zombieAge
 	if sh.heldCallback.Swap(false) {
-		age = min(age, time.Duration(sh.heap.Counts().Entries)*callbackAge)
+		age = min(age, time.Duration(sh.heap.Len())*callbackAge)
 	}
 	none := sh.heap.Zombies() == 0
 	if sh.sweepAt = min(sh.sweepAt, after(sh.set.Now(), age)); none {

@@ -59,12 +59,21 @@ func (s *Set) callAt(when int64, f func()) *Timer {
 	return t
 }
 
+// moveOnEvery is how much a heap grows before its P moves to the next. Timers that
+// one goroutine starts by the million then fire on every P.
+const moveOnEvery = 1 << 14
+
 // startNew starts a Timer that no other goroutine can reach yet.
 func (s *Set) startNew(t *Timer, when int64) {
 	sh := s.lockLocal()
 	t.link = &sh.link
 	sh.startFree(&t.state, when)
+	grown := (sh.heap.Len()+1)%moveOnEvery == 0
 	sh.mu.Unlock()
+	if grown {
+		s.local.Get()
+		s.local.Put(s.next(sh))
+	}
 }
 
 // Sleep pauses the calling goroutine for at least d, even if the Set is closed.

@@ -118,3 +118,13 @@ func TestEmbeddedTimerAllocatesNothing(t *testing.T) {
 		t.Errorf("%v allocations to start, stop and fire", n)
 	}
 }
+
+func TestTimersFromOneGoroutineSpreadOverTheShards(t *testing.T) {
+	set, _ := newFakeSet(t, 4)
+	startRising(set, 200_000, nothing)
+	for i, s := range set.Stats() {
+		if s.Live > 100_000 {
+			t.Errorf("shard %d has %d of 200000", i, s.Live)
+		}
+	}
+}

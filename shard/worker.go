@@ -11,8 +11,10 @@ const (
 
 	// breather parts two slices. The scheduler polls the network only when it
 	// has nothing to run, so workers that merely yielded would keep every
-	// request waiting for its 10 ms fallback.
-	breather = 10 * time.Microsecond
+	// request waiting for its 10 ms fallback. On the system's clock it also parts
+	// any two wake-ups: setting an alarm can take 10 µs, so a worker with timers
+	// closer than that would ring again before any other goroutine had run.
+	breather = 25 * time.Microsecond
 )
 
 // wake is the ring of fireAlarm. Its goroutine becomes the worker.
@@ -83,6 +85,9 @@ func (sh *shard) workAndUnlock() {
 	}
 	sh.watchdog.Stop()
 	var notBefore int64
+	if sh.set.system != nil {
+		notBefore = after(now, breather)
+	}
 	if sh.heap.Next() <= now {
 		sh.mu.Unlock()
 		runtime.Gosched()

@@ -48,6 +48,9 @@ func (h *Heap) Hide() { h.entries.Hide() }
 // Reveal undoes Hide, if there was one, in time proportional to the heap.
 func (h *Heap) Reveal() { h.entries.Reveal() }
 
+// Len returns the number of entries, zombies included.
+func (h *Heap) Len() int { return h.entries.Len() }
+
 // Next returns a time before which no timer is due, or Never.
 func (h *Heap) Next() int64 {
 	if h.entries.Len() == 0 {
