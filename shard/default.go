@@ -45,13 +45,13 @@ func NewTimer(d time.Duration) *Timer {
 }
 
 // After is [time.After] on the [Default] Set.
-func After(d time.Duration) <-chan time.Time {
-	s, now := defaultAndNow()
-	return s.after(now, d)
-}
+func After(d time.Duration) <-chan time.Time { return NewTimer(d).C }
 
 // NewTicker is [time.NewTicker] on the [Default] Set.
-func NewTicker(period time.Duration) *Ticker { return Default().NewTicker(period) }
+func NewTicker(period time.Duration) *Ticker {
+	s, now := defaultAndNow()
+	return s.newTicker(now, period)
+}
 
 // Tick is [time.Tick] on the [Default] Set.
 func Tick(period time.Duration) <-chan time.Time { return Default().Tick(period) }

@@ -2,6 +2,7 @@ package shard_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -21,6 +22,55 @@ func Example() {
 	// Output:
 	// order 1 paid in time: true
 	// order 2 expired
+}
+
+func ExampleNewTimer() {
+	replies := make(chan string)
+	timeout := shard.NewTimer(time.Millisecond) // was time.NewTimer
+	defer timeout.Stop()
+
+	select {
+	case reply := <-replies:
+		fmt.Println(reply)
+	case <-timeout.C:
+		fmt.Println("no reply")
+	}
+	// Output: no reply
+}
+
+func ExampleNewTicker() {
+	ticker := shard.NewTicker(time.Millisecond)
+	defer ticker.Stop()
+	for i := range 2 {
+		<-ticker.C
+		fmt.Println("tick", i)
+	}
+	// Output:
+	// tick 0
+	// tick 1
+}
+
+func ExampleWithTimeoutCause() {
+	ctx, cancel := shard.WithTimeoutCause(context.Background(), time.Millisecond, errors.New("the bank is slow"))
+	defer cancel()
+	<-ctx.Done()
+	fmt.Printf("%v: %v\n", ctx.Err(), context.Cause(ctx))
+	// Output: context deadline exceeded: the bank is slow
+}
+
+func ExampleGroup_NewSlots() {
+	set := shard.New()
+	defer set.Close()
+
+	expired := make(chan int)
+	group := shard.NewGroup(set, func(due []*shard.Slot[int]) { expired <- due[0].Value })
+	sessions := group.NewSlots(1000)
+	defer group.FreeSlots(sessions)
+
+	sessions[7].Value = 7
+	group.StartApart(&sessions[7], set.Now(), 0)
+	fmt.Println("session", <-expired, "expired")
+	// Output: session 7 expired
 }
 
 func ExampleTimer_Init() {

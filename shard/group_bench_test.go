@@ -86,6 +86,28 @@ func groupLife(n int, when func(int) int64, measure func(stage string, f func())
 	})
 }
 
+// BenchmarkCollect reports one cycle of the collector with 10M Slots on a spare.
+func BenchmarkCollect(b *testing.B) {
+	for _, source := range []string{"NewSlots", "make"} {
+		b.Run(source, func(b *testing.B) {
+			group := shard.NewGroup(newSet(b), func([]*shard.Slot[record]) {})
+			for range 10 * million / 500 {
+				slots := make([]shard.Slot[record], 500)
+				if source == "NewSlots" {
+					slots = group.NewSlots(500)
+				}
+				for i := range slots {
+					group.StartApart(&slots[i], int64(distant()), 0)
+				}
+			}
+			runtime.GC()
+			for b.Loop() {
+				runtime.GC()
+			}
+		})
+	}
+}
+
 // BenchmarkEchoDuringDrain reports round trips over loopback while every shard
 // has a backlog, which shows whether the workers let the network be polled.
 func BenchmarkEchoDuringDrain(b *testing.B) {

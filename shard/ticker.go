@@ -20,11 +20,17 @@ type Ticker struct {
 // NewTicker is [time.NewTicker] on the Set's timers. As there, a slow receiver
 // misses ticks, and a Ticker whose channel nothing refers to is collected, even if
 // it has not been stopped. It panics unless period is positive.
-func (s *Set) NewTicker(period time.Duration) *Ticker {
+func (s *Set) NewTicker(period time.Duration) *Ticker { return s.newTicker(s.Now(), period) }
+
+func (s *Set) newTicker(now int64, period time.Duration) *Ticker {
 	checkPeriod("NewTicker", period)
-	t := new(Ticker)
-	t.sender, t.C = s.newSender(s.Now(), period, period)
-	return t
+	both := new(struct { // one allocation
+		ticker Ticker
+		sender sender
+	})
+	both.sender.begin(s, now, period, period)
+	both.ticker = Ticker{C: both.sender.strong, sender: &both.sender}
+	return &both.ticker
 }
 
 // Tick is [time.Tick] on the Set's timers. It returns nil unless period is positive.

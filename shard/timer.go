@@ -28,8 +28,8 @@ type Timer struct {
 	*link
 }
 
-// link leads from a Timer to a shard, or else to a channel. The Timers of a shard
-// share one, which gives them a field C without making them larger.
+// link leads from a Timer to its shard and its channel. A shard's Timers that have
+// no channel share one link, so the field C makes them no larger.
 type link struct {
 	C      <-chan time.Time
 	sender *sender // set with C
@@ -49,6 +49,14 @@ func (t *Timer) relink(from, to *link) bool {
 	return t.sharedLink().CompareAndSwap(unsafe.Pointer(from), unsafe.Pointer(to))
 }
 
+func (t *Timer) fire() {
+	if n := t.loadLink().sender; n != nil {
+		n.fire()
+	} else {
+		t.f()
+	}
+}
+
 // AfterFunc calls f once d has passed. f may block, and a panic in it ends the
 // program, as with [time.AfterFunc].
 func (s *Set) AfterFunc(d time.Duration, f func()) *Timer { return s.callAt(after(s.Now(), d), f) }
@@ -66,7 +74,11 @@ const moveOnEvery = 1 << 14
 // startNew starts a Timer that no other goroutine can reach yet.
 func (s *Set) startNew(t *Timer, when int64) {
 	sh := s.lockLocal()
-	t.link = &sh.link
+	if t.link == nil {
+		t.link = &sh.link
+	} else {
+		t.shard = sh // a sender's own link
+	}
 	sh.startFree(&t.state, when)
 	grown := (sh.heap.Len()+1)%moveOnEvery == 0
 	sh.mu.Unlock()
