@@ -23,7 +23,7 @@ const (
 	onDisk     = "journal on disk"
 	discarded  = "journal discarded"
 	oneQueue   = "timerd, one queue"
-	queueEach  = "timerd, a queue each"
+	queueEach  = "control: a queue each"
 	replayStep = "replay"
 )
 

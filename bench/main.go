@@ -137,11 +137,11 @@ func save(suite string, results *report.Results) error {
 }
 
 func main() {
+	// The load generator shares the machine with the server, so it trades memory for CPU.
+	debug.SetGCPercent(800)
 	ceiling.ServeIfAsked()
 	var o options
 	cli := kong.Parse(&o, kong.Name("bench"), kong.Description("Measure timerd against its peers."))
-	// The load generator shares the machine with the server, so it trades memory for CPU.
-	debug.SetGCPercent(800)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := o.run(ctx)
 	stop()

@@ -69,7 +69,10 @@ func (t *trial) spikes() {
 	})
 }
 
-const probeLimit = 3 * time.Minute
+const (
+	probeLimit    = 3 * time.Minute
+	worstLateness = "worst lateness at "
+)
 
 // probe records the lateness of 5,000 firings a second for as long as chore runs.
 func (t *trial) probe(during string, chore func() error) {
@@ -92,7 +95,7 @@ func (t *trial) probe(during string, chore func() error) {
 		go func() { fed <- watch.Feed(time.Second, 0) }()
 		time.Sleep(time.Until(plan.Start))
 
-		m := report.Metric{Name: "worst lateness at " + t.kase, Unit: report.Seconds, Must: 0.010, Goal: 0.002, Absolute: true}
+		m := report.Metric{Name: worstLateness + t.kase, Unit: report.Seconds, Must: 0.010, Goal: 0.002, Absolute: true}
 		endProfile := t.profile(report.Metric{Name: "lateness during " + during})
 		err = errors.Join(chore(), endProfile())
 		// A stall at the very end counts too: wait for all that were due by now.

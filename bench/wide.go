@@ -19,6 +19,8 @@ type variation struct {
 	steps     func(*trial)
 }
 
+const manyUnaryCalls = "unary calls, 64 at a time"
+
 var (
 	withValkey = []string{valkey, stubs}
 	alone      = []string{stubs}
@@ -46,7 +48,7 @@ func variations(timers int) []variation {
 		{"stopped", "10% stopped", withValkey, func(*workload) {}, func(t *trial) { t.partlyStopped(0.1) }},
 		{"stopped", "50% stopped", withValkey, func(*workload) {}, func(t *trial) { t.partlyStopped(0.5) }},
 		{"stopped", "90% stopped", withValkey, func(*workload) {}, func(t *trial) { t.partlyStopped(0.9) }},
-		{"unary", "unary calls, 64 at a time", withValkey, func(w *workload) {
+		{"unary", manyUnaryCalls, withValkey, func(w *workload) {
 			w.plan.Count, w.shape = timers/25, target.Shape{Conns: 1, Depth: 64, Batch: 1}
 		}, (*trial).calls},
 		{"unary", "unary calls, one at a time", withValkey, func(w *workload) {

@@ -27,10 +27,10 @@ func createRing(path string) (*ring, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A page at a time: after large writes, Linux caches and syncs the file in large pieces.
-	page := make([]byte, 4096)
-	for written := 0; written < ringBytes && err == nil; written += len(page) {
-		_, err = file.Write(page)
+	// Filled a page at a time, the file took large payloads at little over half the rate.
+	chunk := make([]byte, 1<<20)
+	for written := 0; written < ringBytes && err == nil; written += len(chunk) {
+		_, err = file.Write(chunk)
 	}
 	return &ring{file: file}, errors.Join(err, file.Sync())
 }

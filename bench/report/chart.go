@@ -41,7 +41,7 @@ func (p *Panel) Add(label string, row *Row) {
 const (
 	panelWidth, panelHeight = 780, 260
 	legendWidth             = 125
-	barWidth                = 27
+	barWidth                = 29
 )
 
 // Save writes the panels that have rows as SVG. With none, it writes nothing.
@@ -139,7 +139,8 @@ func (p Panel) bars(graph *plot.Plot, systems []string, i int) ([]plot.Thumbnail
 		return nil, err
 	}
 	bars.Color, bars.LineStyle.Width = colorOf(systems, i), 0
-	bars.Offset = barWidth * (vg.Length(i) - vg.Length(len(systems)-1)/2)
+	shown := slices.DeleteFunc(slices.Clone(systems), func(s string) bool { return !slices.Contains(p.rows.systems(), s) })
+	bars.Offset = barWidth * (vg.Length(slices.Index(shown, systems[i])) - vg.Length(len(shown)-1)/2)
 	labels, err := plotter.NewLabels(plotter.XYLabels{XYs: points, Labels: texts})
 	if err != nil {
 		return nil, err
@@ -155,6 +156,9 @@ func (p Panel) bars(graph *plot.Plot, systems []string, i int) ([]plot.Thumbnail
 // colorOf gives timerd blues, and the others hues that the colour-blind can tell from them.
 func colorOf(systems []string, i int) color.Color {
 	palette := []color.RGBA{{213, 94, 0, 255}, {130, 130, 130, 255}, {230, 159, 0, 255}, {0, 158, 115, 255}, {204, 121, 167, 255}}
+	if systems[i] == Ceiling {
+		return color.Gray{Y: 215}
+	}
 	if Ours(systems[i]) {
 		palette, i = []color.RGBA{{0, 90, 170, 255}, {86, 180, 233, 255}}, i-slices.IndexFunc(systems, Ours)
 	}

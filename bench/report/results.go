@@ -150,7 +150,7 @@ func (row *Row) Of(system string) *Series {
 // Peers returns the peer that the row's targets are set against, and the best
 // one. The first is Valkey or Redis if it ran, and otherwise the best.
 func (row *Row) Peers() (reference, best *Series) {
-	if row.Unit == Count || row.Absolute {
+	if row.Unit == Count || row.Unit == Factor || row.Absolute {
 		return nil, nil
 	}
 	for _, s := range row.Series {
