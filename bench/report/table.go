@@ -112,21 +112,23 @@ func formatRatio(ratio float64) string {
 	return fmt.Sprintf("%.2fx", math.Floor(ratio*100+1e-9)/100)
 }
 
-// systems lists the peers, then timerd.
+// systems lists the peers, then timerd, then the ceiling.
 func (r *Results) systems() []string {
-	var peers, ours []string
+	var peers, ours, ceiling []string
 	for _, row := range r.Rows {
 		for _, s := range row.Series {
 			list := &peers
 			if Ours(s.System) {
 				list = &ours
+			} else if s.System == Ceiling {
+				list = &ceiling
 			}
 			if !slices.Contains(*list, s.System) {
 				*list = append(*list, s.System)
 			}
 		}
 	}
-	return append(peers, ours...)
+	return slices.Concat(peers, ours, ceiling)
 }
 
 // table has a column for each system. It leaves out empty rows and columns.
