@@ -3,9 +3,8 @@ package service
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
-	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"slices"
@@ -20,7 +19,10 @@ import (
 
 	peerpb "github.com/timerd/timerd/api/timerd/peer/v1"
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/admission"
+	"github.com/timerd/timerd/internal/batch"
 	"github.com/timerd/timerd/internal/pgtest"
+	"github.com/timerd/timerd/internal/wire"
 )
 
 // tokenFor is the token that has one right on queues that begin with "mine.". The token for "root" has all.
@@ -53,7 +55,7 @@ func callByName(ctx context.Context, conn *grpc.ClientConn, method protoreflect.
 }
 
 func isDenied(err error) bool {
-	r := refusalOf(err, nil)
+	r := wire.Refusal(err, nil)
 	return r != nil && r.Reason == pb.ReasonPermissionDenied
 }
 
@@ -62,7 +64,7 @@ func TestEveryMethodNeedsATokenWithItsRightOnTheQueue(t *testing.T) {
 	conn := s.start(Config{Tokens: s.tokensFile()}).dial()
 	needs := map[protoreflect.Name]string{
 		"Schedule": "schedule", "Reschedule": "schedule", "Stop": "schedule",
-		"Watch": "consume", "Ack": "consume", "Nack": "consume", "Snooze": "consume", "Extend": "consume",
+		"Watch": "consume", "Ack": "consume", "Nack": "consume", "Snooze": "consume", "Extend": "consume", "Release": "consume",
 		"Get": "read", "List": "read", "Purge": "admin", "Pause": "admin",
 	}
 	methods := (*pb.Timer)(nil).ProtoReflect().Descriptor().ParentFile().Services().Get(0).Methods()
@@ -100,9 +102,10 @@ func TestEachItemOfABatchIsDeniedAlone(t *testing.T) {
 		req.Nacks = append(req.Nacks, &pb.NackRequest{Queue: q, Receipt: receipt})
 		req.Snoozes = append(req.Snoozes, &pb.SnoozeRequest{Queue: q, Receipt: receipt})
 		req.Extends = append(req.Extends, &pb.ExtendRequest{Queue: q})
+		req.Releases = append(req.Releases, &pb.ReleaseRequest{Queue: q, Receipts: []*pb.Receipt{receipt}})
 		req.Restores = append(req.Restores, &pb.Timer{Queue: q, Id: "b", State: pb.State_STATE_PENDING, DeadlineMs: 3e12})
 	}
-	allowed := map[string]string{"schedule": "schedules reschedules stops", "consume": "acks nacks snoozes extends"}
+	allowed := map[string]string{"schedule": "schedules reschedules stops", "consume": "acks nacks snoozes extends releases"}
 	for _, right := range rightNames {
 		stream, err := api.Batch(s.as(tokenFor(right)))
 		s.ok(err)
@@ -113,10 +116,10 @@ func TestEachItemOfABatchIsDeniedAlone(t *testing.T) {
 		for _, e := range resp.Errors {
 			got = append(got, fmt.Sprintln(e.List, e.Index, e.Reason))
 		}
-		for _, l := range lists {
+		for _, l := range batch.Lists {
 			for i := range 3 {
-				if i == 2 || right != "admin" && !slices.Contains(strings.Fields(allowed[right]), l.name()) {
-					want = append(want, fmt.Sprintln(l.name(), i, pb.ReasonPermissionDenied))
+				if i == 2 || right != "admin" && !slices.Contains(strings.Fields(allowed[right]), l.Name()) {
+					want = append(want, fmt.Sprintln(l.Name(), i, pb.ReasonPermissionDenied))
 				}
 			}
 		}
@@ -163,7 +166,7 @@ func TestOnlyHealthIsOpenToAllAndOnlyALittle(t *testing.T) {
 	s.ok(err)
 	_, err = health.Check(s.ctx, &healthpb.HealthCheckRequest{Service: strings.Repeat("x", 2000)})
 	s.refused(err, pb.ReasonRequestTooLarge, "the limit is 1024")
-	for range maxAnonymousPerConnection + 1 {
+	for range admission.MaxAnonymousPerConnection + 1 {
 		stream, opened := health.Watch(s.ctx, &healthpb.HealthCheckRequest{})
 		s.ok(opened)
 		_, err = stream.Recv()
@@ -233,22 +236,10 @@ func TestMutualTLSAdmitsOnlyTheCurrentAuthoritysClients(t *testing.T) {
 	s.ok(s.ping(over(ca.trust(next))))
 }
 
-// boundTo stands in for a listener, so that no test need listen beyond loopback.
-type boundTo struct {
-	net.Listener
-	ip string
-}
-
-func (b boundTo) Addr() net.Addr { return &net.TCPAddr{IP: net.ParseIP(b.ip)} }
-
 func TestBeyondLoopbackTakesEncryptionAndAuthentication(t *testing.T) {
 	s := newSite(t)
 	ca := s.newAuthority()
 	files, tokens, clientCA := ca.install(), s.tokensFile(), s.file("ca.pem", ca.pem)
-	request := &http.Request{
-		Header: http.Header{"Authorization": {"Bearer " + tokenFor("read")}},
-		TLS:    &tls.ConnectionState{PeerCertificates: []*x509.Certificate{ca.pair(ca.issue()).Leaf}},
-	}
 	for _, c := range []struct {
 		cfg  Config
 		ip   string
@@ -262,18 +253,41 @@ func TestBeyondLoopbackTakesEncryptionAndAuthentication(t *testing.T) {
 		{Config{TLSCert: files.TLSCert, TLSKey: files.TLSKey, Tokens: tokens}, "0.0.0.0", ""},
 		{Config{TLSCert: files.TLSCert, TLSKey: files.TLSKey, TLSClientCA: clientCA}, "0.0.0.0", ""},
 	} {
-		s.start(c.cfg)
-		exposed := &Server{cfg: s.cfg, log: s.log, guard: s.guard, listener: boundTo{ip: c.ip}, httpListener: boundTo{ip: c.ip}}
-		if err := exposed.checkExposure(); (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) {
+		// No test listens there: the rule is a function of the address.
+		bound := &net.TCPAddr{IP: net.ParseIP(c.ip)}
+		c.cfg.HTTP = "127.0.0.1:0"
+		guard := s.start(c.cfg).gateway.Guard()
+		if err := s.checkExposure(guard, bound); (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("%+v: %v", c, err)
 		}
-		if _, err := exposed.httpGrant(request); (err == nil) != (c.want == "") || err != nil && !errors.Is(err, errExposed) {
-			t.Errorf("%+v over HTTP: %v", c, err)
+		if s.hidesTimers(bound) != (c.want != "") {
+			t.Errorf("%+v: the rule for HTTP differs", c)
 		}
-		if _, err := exposed.httpGrant(&http.Request{}); err == nil && (c.cfg.Tokens != "" || c.cfg.TLSClientCA != "") {
+		if status, body := s.getPage("/status/queues", tokenFor("read"), ca.trust(ca)); status != http.StatusOK {
+			t.Errorf("%+v over HTTP: %s", c, body)
+		}
+		if status, _ := s.getPage("/status/queues", "", ca.trust(nil)); status == http.StatusOK && (c.cfg.Tokens != "" || c.cfg.TLSClientCA != "") {
 			t.Errorf("%+v: HTTP asked for no credentials", c)
 		}
 	}
+}
+
+// getPage uses trust if the server has TLS.
+func (s *site) getPage(path, token string, trust *tls.Config) (status int, body string) {
+	scheme := "http://"
+	if s.cfg.TLSCert != "" {
+		scheme = "https://"
+	}
+	req, err := http.NewRequestWithContext(s.ctx, http.MethodGet, scheme+s.HTTPAddr()+path, nil)
+	if s.ok(err); token != "" {
+		req.Header.Set("Authorization", "Bearer "+token)
+	}
+	resp, err := (&http.Transport{TLSClientConfig: trust, DisableKeepAlives: true}).RoundTrip(req)
+	s.ok(err)
+	defer resp.Body.Close()
+	text, err := io.ReadAll(resp.Body)
+	s.ok(err)
+	return resp.StatusCode, string(text)
 }
 
 func TestNodesForwardOverMutualTLSWithTheCallersRights(t *testing.T) {

@@ -3,6 +3,7 @@ package service
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -16,15 +17,21 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/admission"
 )
 
 // small has the least room for clients that a server can have.
 var small = Limits{Memory: 128 << 20}
 
+const connectionCost, streamCost = 56 << 10, 20 << 10
+
+func (s *site) held() admission.Usage { return s.gateway.Admission().Usage() }
+
 func (s *site) awaitAllReturned() {
 	s.t.Helper()
 	s.await("all memory to be given back", func() bool {
-		return s.budget.Used() == 0 && s.quota.all.streams.Load() == 0 && s.quota.anonymous.Load() == 0
+		held := s.held()
+		return held.MessageBytes == 0 && held.Streams == 0 && held.Anonymous == 0
 	})
 }
 
@@ -32,6 +39,20 @@ func (s *site) inFlight(api pb.TimerServiceClient) uint64 {
 	stats, err := api.Stats(s.ctx, &pb.StatsRequest{})
 	s.ok(err)
 	return stats.Queues[0].InFlight
+}
+
+// openAll opens Batch streams until one is refused.
+func openAll(ctx context.Context, api pb.TimerServiceClient) (opened int, err error) {
+	for ; ; opened++ {
+		stream, err := api.Batch(ctx)
+		if err == nil {
+			_ = stream.Send(new(pb.BatchRequest)) // Recv has the cause
+			_, err = stream.Recv()
+		}
+		if err != nil {
+			return opened, err
+		}
+	}
 }
 
 // attachAll opens watchers until one is refused.
@@ -47,17 +68,48 @@ func TestOneConnectionOrTokenCannotTakeEveryStream(t *testing.T) {
 	s := newSite(t)
 	s.start(Config{Tokens: s.tokensFile(), Limits: Limits{Streams: 100}})
 	ctx, hangUp := context.WithCancel(s.as(tokenFor("consume")))
-	first, err := attachAll(ctx, s.api())
+	first, err := openAll(ctx, s.api())
 	if s.refused(err, pb.ReasonTooManyStreams, "50 of them this connection's; the limit is 100 (--max-streams)"); first != 50 {
 		t.Errorf("one connection got %d", first)
 	}
 	for opened := 1; opened > 0; {
-		opened, err = attachAll(ctx, s.api())
+		opened, err = openAll(ctx, s.api())
 	}
 	s.refused(err, pb.ReasonTooManyStreams, "80 of them this token's")
 	s.ok(errorOnly(s.api().Stats(s.as(tokenFor("read")), &pb.StatsRequest{})))
 	hangUp()
 	s.awaitAllReturned()
+}
+
+func TestWatchersNeverTakeWhatTheirAnswersNeed(t *testing.T) {
+	for cause, limits := range map[string]Limits{"for answering firings": {Streams: 100}, "there is no memory": {Memory: 8 << 20}} {
+		t.Run(cause, func(t *testing.T) {
+			s := newSite(t).start(Config{Limits: limits})
+			ctx, hangUp := context.WithCancel(s.ctx)
+			var consumers []pb.TimerServiceClient
+			for {
+				api := s.api()
+				opened, err := attachAll(ctx, api)
+				if s.refused(err, pb.ReasonTooManyStreams, cause); opened == 0 {
+					break
+				}
+				consumers = append(consumers, api)
+			}
+			s.ok(errorOnly(s.api().Stats(ctx, &pb.StatsRequest{})))
+			for opened := 1; opened > 0; { // other clients then take all that is left
+				opened, _ = openAll(ctx, s.api())
+			}
+			for i, api := range consumers {
+				s.ok(errorOnly(api.Ack(ctx, &pb.AckRequest{Queue: "mine.a"})))
+				s.await(fmt.Sprint("a Batch stream for consumer ", i), func() bool {
+					opened, _ := openAll(ctx, api) // the Ack gives its place back just after it has answered
+					return opened > 0
+				})
+			}
+			hangUp()
+			s.awaitAllReturned()
+		})
+	}
 }
 
 func TestAClientOverTheConnectionLimitIsToldAndHealthStillAnswers(t *testing.T) {
@@ -87,11 +139,11 @@ func TestSilentConnectionsKeepNobodyOut(t *testing.T) {
 	s := newSite(t).start(Config{HTTP: "127.0.0.1:0", Limits: Limits{Connections: 4}})
 	watch, err := attach(s.ctx, s.api(), &pb.WatchRequest{Queue: "q"})
 	s.ok(err)
-	for range lobby + 20 {
+	for range admission.MaxUnauthenticated + 20 {
 		s.ok(errorOnly(s.connect(s.Addr()).Read(make([]byte, 1)))) // the server speaks first
 		s.connect(s.HTTPAddr())
 	}
-	if held := s.quota.all.bytes.Load(); held > (lobby+4)*connectionCost+streamCost {
+	if held := s.held().OpenBytes; held > (2*admission.MaxUnauthenticated+4)*connectionCost+2*streamCost+s.cfg.Limits.ofClients().Window() {
 		t.Errorf("they hold %d bytes", held)
 	}
 	s.fill(s.ctx, s.api(), "q", 1, 0)
@@ -107,14 +159,15 @@ func TestStreamsBeyondTheirShareTakeMemoryFromTimersOrAreRefused(t *testing.T) {
 	api := s.api()
 	var err error
 	for opened := 1; opened > 0; {
-		opened, err = attachAll(ctx, s.api())
+		opened, err = openAll(ctx, s.api())
 	}
 	s.refused(err, pb.ReasonTooManyStreams, "there is no memory")
-	if held := s.quota.all.bytes.Load(); held <= s.quota.share || held > s.quota.share+8<<20+2*connectionCost {
-		t.Errorf("they hold %d bytes, with a share of %d", held, s.quota.share)
+	if held := s.held().OpenBytes; held <= s.cfg.Limits.ofClients().OpenShare() || held > s.cfg.Limits.ofClients().OpenShare()+8<<20+2*connectionCost {
+		t.Errorf("they hold %d bytes, with a share of %d", held, s.cfg.Limits.ofClients().OpenShare())
 	}
 	large := &pb.BatchRequest{Schedules: []*pb.ScheduleRequest{{Queue: "q", Id: "a", DelayMs: new(int64(1e6)), Payload: make([]byte, 256<<10)}}}
-	if r := s.local.apply(s.ctx, large); len(r.Errors) != 1 || !strings.HasSuffix(r.Errors[0].Reason, "_FULL") {
+	r := new(pb.BatchResponse)
+	if s.node.Apply(large, r); len(r.Errors) != 1 || !strings.HasSuffix(r.Errors[0].Reason, "_FULL") {
 		t.Errorf("a timer took the same memory: %v", r.Errors)
 	}
 	hangUp()
@@ -132,7 +185,7 @@ func TestStalledWatchersCostLittleAndTheirFiringsGoToOthers(t *testing.T) {
 	s.fill(s.ctx, api, "q", timers, 1000)
 	s.await("the watchers to take what they can", func() bool { return s.inFlight(api) >= watchers*60 })
 	// The last Stats gives its own 4 MiB back only after it has answered. Stalled watchers give back nothing.
-	s.await("them to hold at most a quarter of the budget", func() bool { return s.budget.Used() <= s.cfg.Limits.messageBudget()/4 })
+	s.await("them to hold at most a quarter of the budget", func() bool { return s.held().MessageBytes <= s.cfg.Limits.ofClients().MessageBudget()/4 })
 	watch, err := attach(s.ctx, api, &pb.WatchRequest{Queue: "q", MaxInFlight: pb.MaxInFlight, AckTimeoutMs: 3_600_000})
 	s.ok(err)
 	for got := 0; got < timers; {
@@ -153,9 +206,9 @@ func TestAClientThatSitsOnRepliesIsCutOffWhenOthersNeedTheMemory(t *testing.T) {
 		s.ok(err)
 		s.ok(stream.SendMsg(&pb.ListRequest{Queue: "q"}))
 	}
-	budget := s.cfg.Limits.messageBudget()
+	budget := s.cfg.Limits.ofClients().MessageBudget()
 	s.await("the hoarder to be cut off", func() bool {
-		if used := s.budget.Used(); used > budget {
+		if used := s.held().MessageBytes; used > budget {
 			t.Fatalf("%d bytes are held", used)
 		}
 		s.ok(errorOnly(api.Stop(s.ctx, &pb.StopRequest{Queue: "q", Id: "none"})))
@@ -172,7 +225,7 @@ func TestStalledWatchersOfLargePayloadsLeaveRoomForOtherQueues(t *testing.T) {
 		s.ok(errorOnly(attach(s.ctx, s.api(), &pb.WatchRequest{Queue: "large"})))
 	}
 	s.fill(s.ctx, api, "large", 100, 256<<10)
-	if used, budget := s.budget.Used(), s.cfg.Limits.messageBudget(); used > budget*5/8 {
+	if used, budget := s.held().MessageBytes, s.cfg.Limits.ofClients().MessageBudget(); used > budget*5/8 {
 		t.Errorf("they hold %d of %d bytes", used, budget)
 	}
 	watch, err := attach(s.ctx, api, &pb.WatchRequest{Queue: "q"})
@@ -197,7 +250,7 @@ func TestManyLargeRequestsAtOnceTakeTurns(t *testing.T) {
 			if err := errors.Join(stream.Send(req), stream.CloseSend(), errorOnly(stream.Recv())); err != nil {
 				t.Error(err)
 			}
-			if used := s.budget.Used(); used > s.cfg.Limits.messageBudget() {
+			if used := s.held().MessageBytes; used > s.cfg.Limits.ofClients().MessageBudget() {
 				t.Errorf("%d bytes are held", used)
 			}
 		})
@@ -296,7 +349,7 @@ func TestShutdownCutsOffClientsThatDoNotRead(t *testing.T) {
 			continue
 		}
 	}()
-	s.await("replies to pile up", func() bool { return s.budget.Used() > 1<<20 })
+	s.await("replies to pile up", func() bool { return s.held().MessageBytes > 1<<20 })
 	patience, cancel := context.WithTimeout(s.ctx, 100*time.Millisecond)
 	defer cancel()
 	if s.ok(s.Shutdown(patience)); !s.hasLogged("cutting off") {

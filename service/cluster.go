@@ -10,13 +10,13 @@ import (
 	"sync"
 	"time"
 
-	healthpb "google.golang.org/grpc/health/grpc_health_v1"
-
-	peerpb "github.com/timerd/timerd/api/timerd/peer/v1"
-	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/cluster/member"
+	"github.com/timerd/timerd/internal/cluster/peer"
+	"github.com/timerd/timerd/internal/cluster/route"
 	"github.com/timerd/timerd/internal/core/queue"
+	"github.com/timerd/timerd/internal/gateway"
 	"github.com/timerd/timerd/internal/store/journal"
+	"github.com/timerd/timerd/internal/store/postgres"
 )
 
 // A clusterStore is this node's share of the partitions in PostgreSQL.
@@ -24,13 +24,10 @@ type clusterStore struct {
 	s       *Server
 	member  *member.Member
 	address string // as other nodes know this one
-	secret  string
-	peers   peers
+	peers   *peer.Pool
 
-	leave   context.CancelFunc
-	left    chan struct{}
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	leave, stop        context.CancelFunc
+	leaving, following sync.WaitGroup
 }
 
 func (s *Server) joinCluster(ctx context.Context) (store, error) {
@@ -39,13 +36,16 @@ func (s *Server) joinCluster(ctx context.Context) (store, error) {
 	if err != nil || host == "" || net.ParseIP(host).IsUnspecified() {
 		return nil, fmt.Errorf("other nodes cannot reach this one at %q; give --advertise HOST:PORT", address)
 	}
-	joined, err := member.Join(ctx, member.Config{URL: s.cfg.Postgres, Advertise: address, Partitions: s.cfg.Partitions, Logger: s.log})
+	database, err := postgres.Open(ctx, s.cfg.Postgres, postgres.Options{Partitions: s.cfg.Partitions, Insecure: s.cfg.Insecure, Logger: s.log})
 	if err != nil {
 		return nil, err
 	}
-	s.metrics.AddCluster(joined)
-	s.cluster = &clusterStore{s: s, member: joined, address: address, secret: hex.EncodeToString(joined.Secret()), left: make(chan struct{})}
-	return s.cluster, nil
+	m, err := member.New(ctx, database, member.Config{Advertise: address, Lease: s.cfg.Lease, Logger: s.log})
+	if err != nil {
+		return nil, err
+	}
+	s.metrics.AddCluster(m)
+	return &clusterStore{s: s, member: m, address: address}, nil
 }
 
 func (c *clusterStore) configure(cfg *queue.Config) {
@@ -54,36 +54,33 @@ func (c *clusterStore) configure(cfg *queue.Config) {
 	cfg.ClockError = 2 * member.MaxClockOffset
 }
 
-func (c *clusterStore) start() timers {
-	peerpb.RegisterPeerServiceServer(c.s.services, feedServer{Server: c.s})
-	c.peers.c = c
+func (c *clusterStore) route(cfg *gateway.Config) {
+	id := peer.Identity{Secret: hex.EncodeToString(c.member.Secret()), TLSName: c.s.cfg.TLSPeerName}
+	if cfg.Guard.HasTLS() {
+		id.TLS = cfg.Guard.PeerTLS
+	}
+	c.peers = peer.NewPool(peer.Config{Identity: id, Set: c.s.set, Refresh: c.member.Refresh})
+	cfg.Timers, cfg.Secret = route.NewCluster(cfg.Local, c.member, c.address, c.peers.At), id.Secret
+}
+
+func (c *clusterStore) start() {
 	var membership, following context.Context
 	membership, c.leave = context.WithCancel(context.Background())
 	following, c.stop = context.WithCancel(context.Background())
-	go func() {
-		defer close(c.left)
+	c.leaving.Go(func() {
 		if err := c.member.Run(membership, c); err != nil {
 			c.s.log.Warn("other nodes must wait for this one's lease to run out", "error", err)
 		}
-	}()
-	c.running.Go(func() { c.follow(following) })
-	return &routed{c}
+	})
+	c.following.Go(func() { c.follow(following) })
 }
 
 // follow keeps the health and the connections to other nodes in step with the cluster.
 func (c *clusterStore) follow(ctx context.Context) {
-	for wasReady := false; ; {
+	for {
 		view, status := c.member.Owners(), c.member.Status()
-		c.peers.keepOnly(view.Nodes, parting)
-		switch member := status.Err == nil && slices.Contains(view.Nodes, c.address); {
-		case !member:
-			c.s.setHealth(healthpb.HealthCheckResponse_NOT_SERVING)
-		case wasReady:
-			c.s.setHealth(healthpb.HealthCheckResponse_SERVING)
-		default:
-			wasReady = true
-			c.s.becomeReady()
-		}
+		c.peers.KeepOnly(view.Nodes)
+		c.s.setReady(status.Err == nil && slices.Contains(view.Nodes, c.address))
 		select {
 		case <-view.Changed:
 		case <-time.After(250 * time.Millisecond): // the status can change alone
@@ -96,13 +93,13 @@ func (c *clusterStore) follow(ctx context.Context) {
 // handOver goes on routing calls, so that clients barely notice.
 func (c *clusterStore) handOver() {
 	c.leave()
-	<-c.left
+	c.leaving.Wait()
 }
 
 func (c *clusterStore) close() error {
 	c.stop()
-	c.running.Wait()
-	c.peers.keepOnly(nil, 0)
+	c.following.Wait()
+	c.peers.Close()
 	return nil
 }
 
@@ -121,20 +118,4 @@ func (c *clusterStore) Bytes(partition int) int64 { return c.s.node.PartitionMem
 func (c *clusterStore) Room() int64 {
 	usage := c.s.node.Usage()
 	return usage.MemoryLimit - usage.Memory
-}
-
-func (c *clusterStore) describe() *pb.NodeStats {
-	status := c.member.Status()
-	stats := &pb.NodeStats{Address: c.address, Acquired: status.Acquired, Released: status.Released, Lost: status.Lost}
-	for p := range c.member.Partitions() {
-		if c.s.node.Serves(p) {
-			stats.Partitions = append(stats.Partitions, uint32(p))
-		}
-	}
-	return stats
-}
-
-// own returns this node's timers, with the partitions that a Purge or Pause must cover.
-func (c *clusterStore) own(partitions []int) *local {
-	return &local{node: c.s.node, set: c.s.set, partitions: partitions, describe: c.describe}
 }

@@ -8,12 +8,11 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
-	"github.com/dustin/go-humanize"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/access"
+	"github.com/timerd/timerd/internal/admission"
 	"github.com/timerd/timerd/internal/core/queue"
-	"github.com/timerd/timerd/internal/memory"
 	"github.com/timerd/timerd/shard"
 )
 
@@ -35,8 +34,9 @@ type Config struct {
 	Memory   bool   // nowhere: they end with the process
 	Postgres string // a URL; the Server is then a node of a cluster
 
-	Advertise  string // where other nodes reach this one; the listening address if empty
-	Partitions int    // of a new cluster; 16 if zero
+	Advertise  string        // where other nodes reach this one; the listening address if empty
+	Partitions int           // of a new cluster; 16 if zero
+	Lease      time.Duration // how long a node may be silent before others take its timers; the cluster's default if zero
 
 	// These name files, which are read again when they change. Listening beyond
 	// loopback takes a certificate, and Tokens or TLSClientCA or both.
@@ -46,15 +46,15 @@ type Config struct {
 	Tokens          string // lines such as "TOKEN schedule,consume orders.*"
 
 	TLSPeerName string // the name in the other nodes' certificates; their advertised hosts if empty
-	Insecure    bool   // listen beyond loopback even without encryption or authentication
+	Insecure    bool   // listen beyond loopback, and reach PostgreSQL, even without encryption or authentication
 
 	Shards int // one for each P if zero
 	Limits Limits
 	Logger *slog.Logger // none if nil
 
-	// Tests set these to bring about faults.
-	fs   vfs.FS
-	wall func() time.Time
+	// Only tests set these.
+	fs        vfs.FS
+	heartbeat time.Duration
 }
 
 // Limits bound what clients can ask of a Server. A zero field means its default.
@@ -75,6 +75,10 @@ func (l Limits) ofQueues() queue.Limits {
 	return queue.Limits{ID: l.ID, QueueName: l.QueueName, Payload: l.Payload, Queues: l.Queues, Memory: l.Memory}
 }
 
+func (l Limits) ofClients() admission.Limits {
+	return admission.Limits{Memory: l.Memory, Connections: l.Connections, Streams: l.Streams}
+}
+
 func (c Config) ofAccess() access.Config {
 	return access.Config{Cert: c.TLSCert, Key: c.TLSKey, ClientCA: c.TLSClientCA, PeerCA: c.TLSPeerCA, Tokens: c.Tokens}
 }
@@ -84,8 +88,8 @@ func (c Config) resolved() (Config, error) {
 	if c.DataDir != "" && (c.Memory || c.Postgres != "") || c.Memory && c.Postgres != "" {
 		return c, errors.New("give only one of --data, --memory and --postgres")
 	}
-	if c.Postgres == "" && (c.Advertise != "" || c.Partitions != 0) {
-		return c, errors.New("--advertise and --partitions apply only with --postgres")
+	if c.Postgres == "" && (c.Advertise != "" || c.Partitions != 0 || c.Lease != 0) {
+		return c, errors.New("--advertise, --partitions and --lease apply only with --postgres")
 	}
 	if c.Shards < 0 || c.Shards > shard.MaxShards {
 		return c, fmt.Errorf("--shards is %d; it must be from 1 to %d", c.Shards, shard.MaxShards)
@@ -101,36 +105,7 @@ func (c Config) resolved() (Config, error) {
 	if err := c.Limits.ofQueues().Validate(); err != nil {
 		return c, err
 	}
-	return c, c.Limits.resolveMemory(c.Logger)
-}
-
-const (
-	minMemory = 1 << 20
-	// spareDescriptors are for the journal, the HTTP port, the database and the other nodes.
-	spareDescriptors = 256 + maxHTTPConnections + lobby
-)
-
-// resolveMemory checks and fills in the limits that follow the machine.
-func (l *Limits) resolveMemory(log *slog.Logger) error {
-	switch available, err := memory.Available(); {
-	case l.Memory == 0 && err != nil:
-		return fmt.Errorf("%w; give --max-memory", err)
-	case l.Memory == 0:
-		l.Memory = min(available/10*7, max(available-minRemainder, available/4))
-	case l.Memory < minMemory:
-		return fmt.Errorf("--max-memory is %d bytes; it must be 1MiB or more, so give a unit, as in 512MiB", l.Memory)
-	case err == nil && l.Memory+l.remainder() > available+available/50:
-		log.Warn("--max-memory leaves too little for the rest of the process, which may be killed once timers reach it",
-			"needed", humanize.IBytes(uint64(l.Memory+l.remainder())), "available", humanize.IBytes(uint64(available)))
-	}
-	if l.Connections < 0 || l.Streams < 0 || l.Streams > 1<<30 {
-		return fmt.Errorf("--max-connections and --max-streams must be from 1 to %d", 1<<30)
-	}
-	descriptors := max(maxDescriptors()-spareDescriptors, 16)
-	if l.Connections > descriptors {
-		return fmt.Errorf("--max-connections is %d, but the limit on open files (ulimit -n) leaves room for %d", l.Connections, descriptors)
-	}
-	l.Connections = cmp.Or(l.Connections, int(min(l.remainder()/(40<<10), int64(descriptors))))
-	l.Streams = cmp.Or(l.Streams, int(min(l.remainder()/streamCost, 1<<20)))
-	return nil
+	clients, err := c.Limits.ofClients().Resolve(c.Logger)
+	c.Limits.Memory, c.Limits.Connections, c.Limits.Streams = clients.Memory, clients.Connections, clients.Streams
+	return c, err
 }

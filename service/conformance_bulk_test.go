@@ -59,14 +59,14 @@ func (c *conformance) BatchAppliesItsListsInOrder() {
 	c.require(g[0] < g[1] && g[1] < g[2] && g[2] < g[3], "the generations are %v", g)
 	inTime, tooLate, notFound := pb.Outcome_OUTCOME_IN_TIME, pb.Outcome_OUTCOME_TOO_LATE, pb.Outcome_OUTCOME_NOT_FOUND
 	c.same(resp, &pb.BatchResponse{
-		Schedules:   []*pb.ScheduleResponse{{Previous: notFound, Generation: g[0], DeadlineMs: at}, {Previous: inTime, Generation: g[1], DeadlineMs: at + 1}},
+		Schedules:   []*pb.ScheduleResponse{{State: pb.State_STATE_PENDING, Previous: notFound, Generation: g[0], DeadlineMs: at}, {State: pb.State_STATE_PENDING, Previous: inTime, Generation: g[1], DeadlineMs: at + 1}},
 		Reschedules: []*pb.RescheduleResponse{{Outcome: inTime, Generation: g[2], DeadlineMs: at + 2}},
 		Stops:       []*pb.StopResponse{{Outcome: inTime}, {Outcome: notFound}, {Outcome: tooLate}},
 		Acks:        []*pb.AckResponse{{}},
 		Nacks:       []*pb.NackResponse{{Stale: true}, {}},
 		Snoozes:     []*pb.SnoozeResponse{{Stale: true}, {}},
 		Extends:     []*pb.ExtendResponse{{Stale: []*pb.Receipt{sent["snooze"]}}},
-		Restores:    []*pb.ScheduleResponse{{Previous: notFound, Generation: g[3], DeadlineMs: at + 3}},
+		Restores:    []*pb.ScheduleResponse{{State: pb.State_STATE_PENDING, Previous: notFound, Generation: g[3], DeadlineMs: at + 3}},
 	})
 }
 

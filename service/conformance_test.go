@@ -30,7 +30,7 @@ func TestConformance(t *testing.T) {
 		t.Parallel()
 		runConformance(t, func(*testing.T) []service.Config { return []service.Config{{Memory: true}} })
 	})
-	t.Run("pebble", func(t *testing.T) {
+	t.Run("directory", func(t *testing.T) {
 		t.Parallel()
 		runConformance(t, func(t *testing.T) []service.Config { return []service.Config{{DataDir: t.TempDir()}} })
 	})
@@ -109,7 +109,15 @@ func (c *conformance) balanced(conn *grpc.ClientConn) bool {
 	for _, node := range stats.Nodes {
 		shares = append(shares, len(node.Partitions))
 	}
-	return slices.Max(shares)-slices.Min(shares) <= 1
+	// Owners know before the others do, so also try every partition through this node.
+	probe := new(pb.BatchRequest)
+	for i := range 200 {
+		probe.Stops = append(probe.Stops, &pb.StopRequest{Queue: "probe", Id: fmt.Sprint(i)})
+	}
+	through := *c
+	through.nodes = []*grpc.ClientConn{conn}
+	moving := slices.ContainsFunc(through.batch(probe).Errors, func(e *pb.Error) bool { return e.Reason == pb.ReasonNotServing })
+	return slices.Max(shares)-slices.Min(shares) <= 1 && !moving
 }
 
 // each runs f as a subtest, with a queue of its own.

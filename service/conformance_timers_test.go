@@ -18,7 +18,7 @@ func (c *conformance) GetDescribesWhatWasScheduled() {
 	payload := []byte{0, 0xff, '\n', 0x80}
 	resp := c.schedule(&pb.ScheduleRequest{Id: "注文 1", AtMs: at, Payload: payload, Options: options})
 	c.require(resp.Generation != 0, "no generation")
-	c.same(resp, &pb.ScheduleResponse{Previous: pb.Outcome_OUTCOME_NOT_FOUND, Generation: resp.Generation, DeadlineMs: at})
+	c.same(resp, &pb.ScheduleResponse{State: pb.State_STATE_PENDING, Previous: pb.Outcome_OUTCOME_NOT_FOUND, Generation: resp.Generation, DeadlineMs: at})
 	c.same(c.get("注文 1"), &pb.Timer{
 		Queue: c.queue, Id: "注文 1", Generation: resp.Generation, State: pb.State_STATE_PENDING,
 		DeadlineMs: at, WallClock: true, Payload: payload, Options: options,
@@ -75,7 +75,7 @@ func (c *conformance) SchedulingTwiceFailsOrKeeps() {
 	_, err := c.api().Schedule(c.ctx, &pb.ScheduleRequest{Queue: c.queue, Id: "a", DelayMs: new(int64(0))})
 	c.refused(err, codes.AlreadyExists, "ALREADY_EXISTS", `"a"`, "if_exists")
 	kept := c.schedule(&pb.ScheduleRequest{Id: "a", DelayMs: new(int64(0)), IfExists: pb.IfExists_IF_EXISTS_KEEP})
-	c.same(kept, &pb.ScheduleResponse{Previous: pb.Outcome_OUTCOME_IN_TIME, Generation: first.Generation, DeadlineMs: first.DeadlineMs})
+	c.same(kept, &pb.ScheduleResponse{State: pb.State_STATE_PENDING, Previous: pb.Outcome_OUTCOME_IN_TIME, Generation: first.Generation, DeadlineMs: first.DeadlineMs})
 	c.same(c.get("a"), before)
 }
 
@@ -105,7 +105,7 @@ func (c *conformance) UpdateKeepsTheDeadlineUnlessThePeriodChanges() {
 	}
 	first := declare("1", &pb.Options{EveryMs: 3_600_000})
 	options := &pb.Options{EveryMs: 3_600_000, Priority: pb.Priority_PRIORITY_HIGH}
-	c.same(declare("2", options), &pb.ScheduleResponse{Previous: pb.Outcome_OUTCOME_IN_TIME, Generation: first.Generation, DeadlineMs: first.DeadlineMs})
+	c.same(declare("2", options), &pb.ScheduleResponse{State: pb.State_STATE_PENDING, Previous: pb.Outcome_OUTCOME_IN_TIME, Generation: first.Generation, DeadlineMs: first.DeadlineMs})
 	c.same(c.get("a").Options, options)
 	c.require(string(c.get("a").Payload) == "2", "the payload was not set")
 

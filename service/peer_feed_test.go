@@ -4,26 +4,29 @@ import (
 	"context"
 	"testing"
 
-	peerpb "github.com/timerd/timerd/api/timerd/peer/v1"
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/cluster/route"
+	"github.com/timerd/timerd/internal/core/queue"
 )
 
 func TestAFeedThatIsStuckInAnOfferLetsOthersHaveItsFirings(t *testing.T) {
 	s := newSite(t).start(Config{})
-	w, refused := s.node.Watch(&pb.WatchRequest{Queue: "q"})
+	ctx, cancel := context.WithCancel(s.ctx)
+	offered, ended := make(chan struct{}), make(chan struct{})
+	supplier, refused := (&route.Local{Node: s.node, Set: s.set}).Supply(&pb.WatchRequest{Queue: "q"}, func(news *route.News) error {
+		if news.Offer {
+			close(offered)
+			<-ctx.Done()
+		}
+		return ctx.Err()
+	})
 	if refused != nil {
 		t.Fatal(refused)
 	}
-	ctx, cancel := context.WithCancel(s.ctx)
-	offered, ended := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(ended)
-		defer w.Close()
-		_ = s.serveFeed(ctx, w, nil, func(*peerpb.FeedResponse) error {
-			close(offered)
-			<-ctx.Done()
-			return ctx.Err()
-		})
+		defer supplier.Close(queue.Cancelled, 0)
+		_ = supplier.Run(ctx)
 	}()
 	defer func() {
 		cancel()

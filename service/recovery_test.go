@@ -114,7 +114,7 @@ func TestAFailingDiskAcknowledgesNothingThatARestartLacks(t *testing.T) {
 		err     error
 		once    bool // a second fsync can succeed although the data has gone
 	}{
-		"full":         {func(op errorfs.Op) bool { return op.Kind == errorfs.OpFileWrite }, syscall.ENOSPC, false},
+		"failed write": {func(op errorfs.Op) bool { return op.Kind == errorfs.OpFileWriteAt }, syscall.EIO, false},
 		"failed fsync": {isFsync, syscall.EIO, true},
 	} {
 		t.Run(name, func(t *testing.T) {

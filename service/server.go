@@ -4,23 +4,21 @@ package service
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
 	"sync"
-	"time"
 
 	"github.com/dustin/go-humanize"
-	"go.uber.org/atomic"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/health"
-	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
-	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/access"
+	"github.com/timerd/timerd/internal/admission"
+	"github.com/timerd/timerd/internal/cluster/route"
 	"github.com/timerd/timerd/internal/core/queue"
+	"github.com/timerd/timerd/internal/front/console"
+	"github.com/timerd/timerd/internal/front/grpcapi"
+	"github.com/timerd/timerd/internal/front/web"
+	"github.com/timerd/timerd/internal/gateway"
 	"github.com/timerd/timerd/internal/memory"
 	"github.com/timerd/timerd/internal/telemetry"
 	"github.com/timerd/timerd/shard"
@@ -28,37 +26,25 @@ import (
 
 // A Server is a running timerd.
 type Server struct {
-	cfg  Config
-	log  *slog.Logger
-	set  *shard.Set
-	node *queue.Node
-
+	cfg     Config
+	log     *slog.Logger
 	metrics *telemetry.Metrics
 
-	guard  *access.Guard
-	tokens sync.Map // the *tally of each *access.Grant
-	roster *roster
-	quota  *quota
-	budget *memory.Budget
-	warned atomic.Int64 // engine time before which warn is silent
-
+	// Its parts, from the bottom up.
+	set     *shard.Set
 	store   store
-	cluster *clusterStore // the store, if this is a node of a cluster
-	local   *local
-	timers  timers // local, or the whole cluster
+	node    *queue.Node
+	gateway *gateway.Gateway
+	grpc    *grpcapi.Server
+	web     *web.Server // nil without Config.HTTP
 
 	listener, httpListener net.Listener
-	grpc                   *grpc.Server
-	services               registrar // for registering with grpc
-	health                 *health.Server
-	http                   *http.Server
 
-	ready      chan struct{}   // closed once it has first taken calls
-	drain      context.Context // ends when streams must
-	endStreams context.CancelFunc
-	failed     context.Context
-	fail       context.CancelCauseFunc
-	running    sync.WaitGroup
+	ready     chan struct{} // closed once it has first taken calls
+	readyOnce sync.Once
+	failed    context.Context
+	fail      context.CancelCauseFunc
+	running   sync.WaitGroup
 
 	shutdown    sync.Once
 	shutdownErr error
@@ -66,53 +52,76 @@ type Server struct {
 
 // Start opens the store and listens. Timers are recovered in the background,
 // and calls are refused as ABORTED until then. The caller must call Shutdown.
+//
+// Unless the program has set Go's memory limit, Start sets it just inside the cgroup
+// or machine. Without one the heap could grow to twice what the timers take.
 func Start(ctx context.Context, cfg Config) (*Server, error) {
 	cfg, err := cfg.resolved()
 	if err != nil {
 		return nil, err
 	}
+	memory.SetGoLimit()
 	s := &Server{cfg: cfg, log: cfg.Logger, metrics: telemetry.New(), ready: make(chan struct{})}
-	if s.guard, err = access.Open(cfg.ofAccess(), s.log); err != nil {
-		return nil, err
-	}
-	s.drain, s.endStreams = context.WithCancel(context.Background())
 	s.failed, s.fail = context.WithCancelCause(context.Background())
-	if err = s.listen(ctx); err == nil {
+	guard, err := access.Open(cfg.ofAccess(), s.log)
+	if err == nil {
+		err = s.listen(ctx, guard)
+	}
+	if err == nil {
 		s.store, err = s.openStore(ctx)
 	}
 	if err != nil {
 		s.closeListeners()
 		return nil, err
 	}
+	s.buildNode()
+	s.buildFront(guard)
 
-	var options []shard.Option
-	if cfg.Shards > 0 {
-		options = append(options, shard.WithShards(cfg.Shards))
-	}
-	s.set = shard.New(options...)
-	nodeConfig := queue.Config{Set: s.set, Wall: cfg.wall, Limits: cfg.Limits.ofQueues(), Logger: s.log}
-	s.store.configure(&nodeConfig)
-	s.node = queue.New(nodeConfig)
-	s.metrics.AddNode(s.node, s.set)
-	s.local = newLocal(s.node, s.set)
-	s.health = health.NewServer()
-	s.setHealth(healthpb.HealthCheckResponse_NOT_SERVING)
-	s.budget, s.quota, s.roster = memory.NewBudget(cfg.Limits.messageBudget()), newQuota(s.node, cfg.Limits), newRoster(s)
-	s.grpc = s.newGRPC()
-	s.timers = s.store.start()
-
+	s.store.start()
+	s.running.Go(s.gateway.FollowCredentials)
 	s.running.Go(func() { s.failOn(s.grpc.Serve(s.listener)) })
-	if s.httpListener != nil {
-		s.http = s.newHTTP()
-		s.running.Go(func() { s.failOn(s.http.Serve(s.secureHTTP(&revolvingListener{Listener: s.httpListener}))) })
+	if s.web != nil {
+		s.running.Go(func() { s.failOn(s.web.Serve(s.httpListener)) })
 	}
-	s.running.Go(func() { s.guard.Follow(s.drain, s.roster.closeUntrusted) })
-	s.log.Info("listening", "grpc", s.Addr(), "http", s.HTTPAddr(), "tls", s.guard.HasTLS(),
+	s.log.Info("listening", "grpc", s.Addr(), "http", s.HTTPAddr(), "tls", guard.HasTLS(),
 		"max_memory", humanize.IBytes(uint64(cfg.Limits.Memory)), "max_connections", cfg.Limits.Connections, "max_streams", cfg.Limits.Streams)
 	return s, nil
 }
 
-func (s *Server) listen(ctx context.Context) (err error) {
+func (s *Server) buildNode() {
+	var options []shard.Option
+	if s.cfg.Shards > 0 {
+		options = append(options, shard.WithShards(s.cfg.Shards))
+	}
+	s.set = shard.New(options...)
+	cfg := queue.Config{Set: s.set, Limits: s.cfg.Limits.ofQueues(), Logger: s.log}
+	s.store.configure(&cfg)
+	s.node = queue.New(cfg)
+	s.metrics.AddNode(s.node, s.set)
+}
+
+func (s *Server) buildFront(guard *access.Guard) {
+	cfg := gateway.Config{
+		Guard: guard, Admission: admission.New(s.cfg.Limits.ofClients(), s.node, guard.HasTLS(), s.log),
+		Local:    &route.Local{Node: s.node, Set: s.set},
+		MaxBatch: s.cfg.Limits.Batch, MaxPayload: s.cfg.Limits.ofQueues().WithDefaults().Payload, Heartbeat: s.cfg.heartbeat,
+	}
+	s.store.route(&cfg)
+	s.gateway = gateway.New(cfg)
+	s.metrics.AddClients(cfg.Admission)
+	s.grpc = grpcapi.New(grpcapi.Config{Gateway: s.gateway, Metrics: s.metrics, Clustered: s.cfg.Postgres != "", Fail: s.failOn})
+	if s.httpListener == nil {
+		return
+	}
+	s.web = web.New(web.Config{
+		Gateway: s.gateway, Metrics: s.metrics, Logger: s.log, Pprof: s.cfg.Pprof,
+		Alive: func() bool { return s.failed.Err() == nil }, Ready: s.grpc.Healthy,
+		Exposed: s.hidesTimers(s.httpListener.Addr()),
+	})
+	s.web.Handle("GET /", console.New(s.web, s.gateway, s.set))
+}
+
+func (s *Server) listen(ctx context.Context, guard *access.Guard) (err error) {
 	var lc net.ListenConfig
 	if s.listener, err = lc.Listen(ctx, "tcp", s.cfg.Listen); err != nil {
 		return fmt.Errorf("--listen: %w", err)
@@ -122,7 +131,24 @@ func (s *Server) listen(ctx context.Context) (err error) {
 			return fmt.Errorf("--http: %w", err)
 		}
 	}
-	return s.checkExposure()
+	return s.checkExposure(guard, s.listener.Addr())
+}
+
+// checkExposure goes by the address that was bound, whatever name led to it.
+func (s *Server) checkExposure(guard *access.Guard, bound net.Addr) error {
+	switch lacks := guard.Lacks(bound); {
+	case lacks == "":
+	case s.cfg.Insecure:
+		s.log.Warn("listening beyond loopback without " + lacks)
+	default:
+		return fmt.Errorf("--listen %s is beyond loopback, and needs %s; if the network itself is trusted, give --insecure", s.cfg.Listen, lacks)
+	}
+	return nil
+}
+
+// hidesTimers is the same rule for the HTTP port, which may listen anywhere for the sake of probes and metrics.
+func (s *Server) hidesTimers(bound net.Addr) bool {
+	return !s.cfg.Insecure && s.gateway.Guard().Lacks(bound) != ""
 }
 
 func (s *Server) closeListeners() {
@@ -134,22 +160,20 @@ func (s *Server) closeListeners() {
 }
 
 func (s *Server) failOn(err error) {
-	if err != nil && !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, grpc.ErrServerStopped) {
-		s.setHealth(healthpb.HealthCheckResponse_NOT_SERVING)
+	if err != nil {
+		s.grpc.Leave()
 		s.fail(err)
 	}
 }
 
-func (s *Server) setHealth(status healthpb.HealthCheckResponse_ServingStatus) {
-	s.health.SetServingStatus("", status)
-	s.health.SetServingStatus(pb.TimerService_ServiceDesc.ServiceName, status)
-}
-
-// becomeReady is called once, by the store.
-func (s *Server) becomeReady() {
-	s.setHealth(healthpb.HealthCheckResponse_SERVING)
-	close(s.ready)
-	s.log.Info("ready")
+// setReady is how the store says whether calls can be answered.
+func (s *Server) setReady(ready bool) {
+	if s.grpc.SetHealthy(ready); ready {
+		s.readyOnce.Do(func() {
+			close(s.ready)
+			s.log.Info("ready")
+		})
+	}
 }
 
 // Addr is the address of the gRPC API.
@@ -178,7 +202,7 @@ func (s *Server) WaitReady(ctx context.Context) error {
 	}
 }
 
-// Failed is closed if the Server cannot go on, as when its disk is full.
+// Failed is closed if the Server cannot go on, as when its disk fails.
 // Shutdown then returns the cause.
 func (s *Server) Failed() <-chan struct{} { return s.failed.Done() }
 
@@ -187,11 +211,14 @@ func (s *Server) Failed() <-chan struct{} { return s.failed.Done() }
 // the clients that remain.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.shutdown.Do(func() {
-		s.health.Shutdown()
+		s.grpc.Leave()
 		s.store.handOver()
-		s.drainCalls(ctx)
-		if s.http != nil {
-			_ = s.http.Close()
+		s.gateway.Drain()
+		if s.grpc.Stop(ctx) {
+			s.log.Warn("cutting off the clients that remain")
+		}
+		if s.web != nil {
+			s.web.Close()
 		}
 		s.running.Wait()
 		s.node.Close()
@@ -202,21 +229,4 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		}
 	})
 	return s.shutdownErr
-}
-
-// silenceGrace is how long a shutdown waits for a new connection to say something.
-const silenceGrace = 100 * time.Millisecond
-
-func (s *Server) drainCalls(ctx context.Context) {
-	s.endStreams()
-	// gRPC tells no client to go away until every handshake is over, and a port check never begins its own.
-	silent := time.AfterFunc(silenceGrace, func() { s.roster.closeIf(func(c *connection) bool { return !c.heard.Load() }) })
-	defer silent.Stop()
-	stopCutoff := context.AfterFunc(ctx, func() {
-		s.log.Warn("cutting off the clients that remain")
-		s.roster.closeIf(func(*connection) bool { return true })
-		s.grpc.Stop()
-	})
-	defer stopCutoff()
-	s.grpc.GracefulStop()
 }

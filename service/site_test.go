@@ -25,6 +25,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/wire"
 )
 
 // A site is a server as an operator runs it: with files, a log, and stock clients.
@@ -80,7 +81,7 @@ func (s *site) ok(err error) {
 
 func (s *site) refused(err error, reason, text string) {
 	s.t.Helper()
-	if r := refusalOf(err, nil); r == nil || r.Reason != reason || !strings.Contains(r.Message, text) {
+	if r := wire.Refusal(err, nil); r == nil || r.Reason != reason || !strings.Contains(r.Message, text) {
 		s.t.Fatalf("got %v, want %s with %q", err, reason, text)
 	}
 }

@@ -5,15 +5,18 @@ import (
 	"fmt"
 
 	"github.com/timerd/timerd/internal/core/queue"
+	"github.com/timerd/timerd/internal/gateway"
+	"github.com/timerd/timerd/internal/store/datadir"
 	"github.com/timerd/timerd/internal/store/journal"
-	"github.com/timerd/timerd/internal/store/pebble"
 )
 
 // A store gives a Server its partitions. Its methods are called in this order.
 type store interface {
 	configure(*queue.Config)
-	// start begins loading partitions, and returns what answers clients.
-	start() timers
+	// route says how calls reach the partitions.
+	route(*gateway.Config)
+	// start begins loading them.
+	start()
 	// handOver is the first step of a shutdown: no partition is loaded after it.
 	handOver()
 	close() error
@@ -25,11 +28,11 @@ func (s *Server) openStore(ctx context.Context) (store, error) {
 	}
 	st := &singleStore{s: s, loaded: make(chan struct{})}
 	if !s.cfg.Memory {
-		log, err := pebble.Open(s.cfg.DataDir, pebble.Options{FS: s.cfg.fs, Logger: s.log})
+		log, err := datadir.Open(s.cfg.DataDir, datadir.Options{FS: s.cfg.fs, Logger: s.log})
 		if err != nil {
 			return nil, err
 		}
-		s.metrics.AddDisk(log.DiskBytes)
+		s.metrics.AddDisk(log.DiskBytes, log.Free)
 		st.log = s.metrics.Timed(log)
 	}
 	return st, nil
@@ -48,18 +51,19 @@ func (st *singleStore) configure(cfg *queue.Config) {
 	cfg.Failed = func(_ int, err error) { st.s.failOn(fmt.Errorf("cannot write the journal: %w", err)) }
 }
 
-func (st *singleStore) start() timers {
+func (*singleStore) route(cfg *gateway.Config) { cfg.Timers = cfg.Local }
+
+func (st *singleStore) start() {
 	ctx, cancel := context.WithCancel(context.Background())
 	st.cancel = cancel
 	go func() {
 		defer close(st.loaded)
 		if err := st.s.node.Load(ctx, 0, st.log); err == nil {
-			st.s.becomeReady()
+			st.s.setReady(true)
 		} else if ctx.Err() == nil {
 			st.s.failOn(fmt.Errorf("cannot recover the timers: %w", err))
 		}
 	}()
-	return st.s.local
 }
 
 func (st *singleStore) handOver() {

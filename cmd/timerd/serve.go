@@ -19,11 +19,12 @@ type serveCmd struct {
 	HTTP   string `name:"http" default:"127.0.0.1:7071" help:"Address of /metrics, the probes and the status page; empty for none."`
 	Pprof  bool   `help:"Serve Go profiles at /debug/pprof/."`
 
-	Data       string `group:"Storage" placeholder:"DIR" help:"Keep timers in this directory (default: timerd-data)."`
-	Memory     bool   `group:"Storage" help:"Keep timers in memory alone; they end with the process."`
-	Postgres   string `group:"Storage" placeholder:"URL" help:"Keep timers in PostgreSQL, as a node of a cluster."`
-	Advertise  string `group:"Storage" placeholder:"HOST:PORT" help:"Where other nodes reach this one (default: --listen)."`
-	Partitions int    `group:"Storage" placeholder:"N" help:"Partitions of a new cluster (default: 16)."`
+	Data       string        `group:"Storage" placeholder:"DIR" help:"Keep timers in this directory (default: timerd-data)."`
+	Memory     bool          `group:"Storage" help:"Keep timers in memory alone; they end with the process."`
+	Postgres   string        `group:"Storage" placeholder:"URL" help:"Keep timers in PostgreSQL, as a node of a cluster."`
+	Advertise  string        `group:"Storage" placeholder:"HOST:PORT" help:"Where other nodes reach this one (default: --listen)."`
+	Partitions int           `group:"Storage" placeholder:"N" help:"Partitions of a new cluster (default: 16)."`
+	Lease      time.Duration `group:"Storage" placeholder:"DURATION" help:"How long a node of a cluster may be silent before others take its timers; raise it for a slow link to the database."`
 
 	TLSCert     string `group:"Access" name:"tls-cert" placeholder:"FILE" help:"Serve gRPC and HTTP over TLS with this certificate (PEM)."`
 	TLSKey      string `group:"Access" name:"tls-key" placeholder:"FILE" help:"The certificate's private key (PEM)."`
@@ -31,7 +32,7 @@ type serveCmd struct {
 	TLSPeerCA   string `group:"Access" name:"tls-peer-ca" placeholder:"FILE" help:"Verify other nodes against these authorities (default: --tls-client-ca, or else the system's)."`
 	TLSPeerName string `group:"Access" name:"tls-peer-name" placeholder:"NAME" help:"The name in other nodes' certificates (default: the host that each advertises)."`
 	Tokens      string `group:"Access" placeholder:"FILE" help:"Require bearer tokens from this file, with lines such as 'TOKEN schedule,consume orders.*'."`
-	Insecure    bool   `group:"Access" help:"Listen beyond loopback even without encryption or authentication."`
+	Insecure    bool   `group:"Access" help:"Listen beyond loopback even without encryption or authentication, and allow an unverified link to PostgreSQL."`
 
 	MaxMemory      byteSize `group:"Limits" placeholder:"SIZE" help:"Most memory for timers, such as 2GiB (default: 70% of the cgroup or machine)."`
 	MaxConnections int      `group:"Limits" placeholder:"N" help:"Most gRPC connections (default: follows --max-memory)."`
@@ -70,12 +71,9 @@ func (c *serveCmd) logger() *slog.Logger {
 
 func (c *serveCmd) Run(ctx context.Context) error {
 	log := c.logger()
-	if available, err := memory.Available(); err == nil { // Start says what to do about an error
-		memory.SetGoLimit(available)
-	}
 	server, err := service.Start(ctx, service.Config{
 		Listen: c.Listen, HTTP: c.HTTP, Pprof: c.Pprof,
-		DataDir: c.Data, Memory: c.Memory, Postgres: c.Postgres, Advertise: c.Advertise, Partitions: c.Partitions,
+		DataDir: c.Data, Memory: c.Memory, Postgres: c.Postgres, Advertise: c.Advertise, Partitions: c.Partitions, Lease: c.Lease,
 		TLSCert: c.TLSCert, TLSKey: c.TLSKey, TLSClientCA: c.TLSClientCA, TLSPeerCA: c.TLSPeerCA, TLSPeerName: c.TLSPeerName,
 		Tokens: c.Tokens, Insecure: c.Insecure,
 		Limits: service.Limits{

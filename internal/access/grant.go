@@ -15,7 +15,7 @@ type Rights uint8
 const (
 	Read     Rights = 1 << iota // Get, List and Stats
 	Schedule                    // Schedule, Reschedule and Stop
-	Consume                     // Watch, Ack, Nack, Snooze and Extend
+	Consume                     // Watch, Ack, Nack, Snooze, Extend and Release
 	manage                      // Purge, Pause and restoring
 
 	Admin = Read | Schedule | Consume | manage

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -88,6 +89,21 @@ func (g *Guard) HasClientCA() bool { return g.cfg.ClientCA != "" }
 
 // HasTokens reports whether callers need a token.
 func (g *Guard) HasTokens() bool { return g.cfg.Tokens != "" }
+
+// Lacks names what a listener at this address would need to be safe, or is empty.
+func (g *Guard) Lacks(bound net.Addr) string {
+	if bound.(*net.TCPAddr).IP.IsLoopback() {
+		return ""
+	}
+	var lacks []string
+	if !g.HasTLS() {
+		lacks = append(lacks, "encryption (--tls-cert and --tls-key)")
+	}
+	if !g.HasTokens() && !g.HasClientCA() {
+		lacks = append(lacks, "authentication (--tokens or --tls-client-ca)")
+	}
+	return strings.Join(lacks, " and ")
+}
 
 // Follow loads the files again whenever they change, and then calls changed. It returns when ctx ends.
 func (g *Guard) Follow(ctx context.Context, changed func()) {

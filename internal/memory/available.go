@@ -1,10 +1,13 @@
 // Package memory keeps a process inside its memory: it finds how much there is,
-// rations what requests and replies take, and paces Go's collector.
+// and limits and paces Go's collector.
 package memory
 
 import (
 	"errors"
 	"fmt"
+	"math"
+	"os"
+	"runtime/debug"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 )
@@ -23,4 +26,12 @@ func Available() (int64, error) {
 		return int64(machine), nil
 	}
 	return 0, fmt.Errorf("cannot read the cgroup's memory limit: %w", err)
+}
+
+// SetGoLimit keeps Go's heap inside the Available bytes, unless the user or the program has chosen a limit.
+func SetGoLimit() {
+	if available, err := Available(); err == nil && os.Getenv("GOMEMLIMIT") == "" && debug.SetMemoryLimit(-1) == math.MaxInt64 {
+		// The rest is for the program's text, the kernel, and Pebble's memtables under cgo.
+		debug.SetMemoryLimit(max(available-max(available/16, 72<<20), available/2))
+	}
 }

@@ -24,14 +24,6 @@ const (
 	zombieLife = 12 * time.Second
 )
 
-// SetGoLimit keeps Go's heap inside the available bytes, unless the user has set GOMEMLIMIT.
-func SetGoLimit(available int64) {
-	if os.Getenv("GOMEMLIMIT") == "" {
-		// The rest is for the program's text, the kernel, and Pebble's memtables under cgo.
-		debug.SetMemoryLimit(max(available-max(available/16, 72<<20), available/2))
-	}
-}
-
 // Pace runs the collector so as to keep little garbage, and gives free memory
 // back to the system, until ctx ends. timers returns the bytes that timers take.
 // It does nothing if the user has set GOGC or GOMEMLIMIT.

@@ -6,6 +6,8 @@ import (
 	"time"
 )
 
+const mib = 1 << 20
+
 // A modelHeap is collected as Go would, at the pacer's percentage.
 type modelHeap struct {
 	pacer            *pacer

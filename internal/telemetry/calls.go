@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/admission"
 )
 
 var (
@@ -23,7 +24,7 @@ var (
 
 var reasons = []string{
 	pb.ReasonInvalidArgument, pb.ReasonAlreadyExists, pb.ReasonNotFound, pb.ReasonWrongGeneration,
-	pb.ReasonRequestTooLarge, pb.ReasonTooManyQueues, pb.ReasonTooManyStreams, pb.ReasonQueueFull, pb.ReasonMemoryFull,
+	pb.ReasonRequestTooLarge, pb.ReasonTooManyQueues, pb.ReasonTooManyStreams, pb.ReasonQueueFull, pb.ReasonMemoryFull, pb.ReasonDiskFull,
 	pb.ReasonUnauthenticated, pb.ReasonPermissionDenied, pb.ReasonNotServing, pb.ReasonOutcomeUnknown,
 }
 
@@ -122,9 +123,10 @@ func (m *Metrics) CountFailures(items []*pb.Error) {
 }
 
 // AddClients adds the memory that clients take beside their timers.
-func (m *Metrics) AddClients(messages, connections func() int64) {
+func (m *Metrics) AddClients(clients *admission.Controller) {
 	m.add(func(out output) {
-		out.gauge(messageBytes, float64(messages()))
-		out.gauge(connectionBytes, float64(connections()))
+		usage := clients.Usage()
+		out.gauge(messageBytes, float64(usage.MessageBytes))
+		out.gauge(connectionBytes, float64(usage.OpenBytes))
 	})
 }

@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"context"
+	"math"
 	"sync"
 	"time"
 
@@ -13,6 +14,7 @@ var (
 	commitTime     = describe("timerd_commit_duration_seconds", "Time taken to make one record of the journal durable, or to fail.")
 	committedBytes = describe("timerd_committed_bytes_total", "Records made durable in the journal.")
 	diskBytes      = describe("timerd_disk_bytes", "Size of the files in the data directory.")
+	diskFreeBytes  = describe("timerd_disk_free_bytes", "Room on the data directory's file system.")
 )
 
 type commits struct {
@@ -32,9 +34,14 @@ func (c *commits) collect(out output) {
 // Timed returns log with its commits measured.
 func (m *Metrics) Timed(log journal.Log) journal.Log { return timedLog{log, &m.commits} }
 
-// AddDisk adds the size of the data directory.
-func (m *Metrics) AddDisk(bytes func() int64) {
-	m.add(func(out output) { out.gauge(diskBytes, float64(bytes())) })
+// AddDisk adds the size of the data directory, and the room on its file system, which is math.MaxInt64 if unknown.
+func (m *Metrics) AddDisk(used, free func() int64) {
+	m.add(func(out output) {
+		out.gauge(diskBytes, float64(used()))
+		if bytes := free(); bytes != math.MaxInt64 {
+			out.gauge(diskFreeBytes, float64(bytes))
+		}
+	})
 }
 
 type timedLog struct {

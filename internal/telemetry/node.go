@@ -2,7 +2,6 @@ package telemetry
 
 import (
 	"math"
-	"time"
 
 	"github.com/timerd/timerd/internal/core/queue"
 	"github.com/timerd/timerd/metrics"
@@ -18,6 +17,7 @@ var (
 	acked          = describe("timerd_acked_total", "Firings acked.")
 	failedAttempts = describe("timerd_failed_attempts_total", "Nacks and ack timeouts.")
 	deadLetters    = describe("timerd_dead_letters_total", "Timers that ran out of attempts.")
+	staleReceipts  = describe("timerd_stale_receipts_total", "Receipts that changed nothing, as their firing had ended or been superseded.")
 	lateness       = describe("timerd_fire_lateness_seconds", "Time from a deadline to the first send of its firing.")
 
 	memoryUsed     = describe("timerd_memory_used_bytes", "Memory that timers take.")
@@ -34,12 +34,7 @@ func (m *Metrics) AddNode(node *queue.Node, set *shard.Set) {
 	m.registry.MustRegister(metrics.NewShardCollector(set))
 	m.add(func(out output) { collectCounts(out, node) })
 	m.add(func(out output) { collectUsage(out, node.Usage()) })
-	labels := newQueueLabels(firstComeLabels, troubleLabels)
-	m.add(func(out output) {
-		// A scrape does not wait for the commit: it must work when the disk does not.
-		queues, _ := node.Queues()
-		collectQueues(out, labels.assign(queues, time.Now()))
-	})
+	m.node = node
 }
 
 func collectCounts(out output, node *queue.Node) {
@@ -52,6 +47,7 @@ func collectCounts(out output, node *queue.Node) {
 	out.counter(acked, c.Acked)
 	out.counter(failedAttempts, c.FailedAttempts)
 	out.counter(deadLetters, c.DeadLetters)
+	out.counter(staleReceipts, c.StaleReceipts)
 	out.counter(journalReclamations, c.Reclamations)
 	out.histogram(lateness, &late)
 }

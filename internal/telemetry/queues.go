@@ -7,6 +7,7 @@ import (
 	"time"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/core/queue"
 )
 
 const (
@@ -25,6 +26,7 @@ var (
 	oldestReady = describe("timerd_queue_oldest_ready_seconds", "How long the oldest due firing has waited for a consumer.", "queue")
 	watchers    = describe("timerd_queue_watchers", "Watch streams on the queue.", "queue")
 	paused      = describe("timerd_queue_paused", "1 while the queue is paused.", "queue")
+	givenUp     = describe("timerd_queue_ticks_given_up_total", "Ticks of repeating timers that ran out of attempts.", "queue")
 	queueCount  = describe("timerd_queues", "Queues with a timer, a watcher or a pause.")
 )
 
@@ -34,25 +36,35 @@ type labelled struct {
 	queues int
 }
 
-func collectQueues(out output, l labelled) {
-	out.gauge(queueCount, float64(l.queues))
-	for _, q := range l.series {
+func (l *queueLabels) collect(out output, node *queue.Node) {
+	l.mu.Lock()                // so that scrapes see counters in order
+	queues, _ := node.Queues() // a scrape does not wait for the commit: it must work when the disk does not
+	shown := l.assign(queues, time.Now())
+	l.mu.Unlock()
+	out.gauge(queueCount, float64(shown.queues))
+	for _, q := range shown.series {
 		out.gauge(timers, float64(q.Pending), q.Queue, "pending")
 		out.gauge(timers, float64(q.Ready), q.Queue, "ready")
 		out.gauge(timers, float64(q.InFlight), q.Queue, "in_flight")
 		out.gauge(timers, float64(q.Dead), q.Queue, "dead")
 		out.gauge(oldestReady, float64(q.OldestReadyMs)/1000, q.Queue)
 		out.gauge(watchers, float64(q.Watchers), q.Queue)
+		out.counter(givenUp, q.TicksGivenUp, q.Queue)
 		out.flag(paused, q.Paused, q.Queue)
 	}
 }
 
-// queueLabels decides which queues have series of their own.
+// queueLabels decides which queues have series of their own, for the scrapers that have one grant.
 type queueLabels struct {
+	mayName func(queue string) bool
+
 	mu        sync.Mutex
 	firstCome labelPool
 	trouble   labelPool
 	other     time.Time // when otherQueues lapses
+	// A sum of counters would fall when a queue left it, so otherQueues adds up their rises.
+	givenUp      map[string]uint64 // by queue, at the last scrape
+	otherGivenUp uint64
 }
 
 // A labelPool is a bounded set of names, each with the time when it lapses.
@@ -62,7 +74,10 @@ type labelPool struct {
 }
 
 func newQueueLabels(firstCome, trouble int) *queueLabels {
-	return &queueLabels{firstCome: labelPool{firstCome, map[string]time.Time{}}, trouble: labelPool{trouble, map[string]time.Time{}}}
+	return &queueLabels{
+		mayName:   func(string) bool { return true },
+		firstCome: labelPool{firstCome, map[string]time.Time{}}, trouble: labelPool{trouble, map[string]time.Time{}},
+	}
 }
 
 func (p labelPool) has(name string) bool { return !p.names[name].IsZero() }
@@ -86,10 +101,8 @@ func inTrouble(q *pb.QueueStats) bool { return waitMs(q) >= troubleWaitMs || q.D
 
 func size(q *pb.QueueStats) uint64 { return q.Pending + q.Ready + q.InFlight + q.Dead }
 
-// assign returns the series for a node's queues. Every timer is in exactly one.
+// assign returns the series for a node's queues. Every timer is in exactly one. The caller holds l.mu.
 func (l *queueLabels) assign(queues []*pb.QueueStats, now time.Time) labelled {
-	l.mu.Lock()
-	defer l.mu.Unlock()
 	until := now.Add(labelHold)
 	present := make(map[string]*pb.QueueStats, len(queues))
 	for _, q := range queues {
@@ -114,7 +127,7 @@ func (l *queueLabels) assign(queues []*pb.QueueStats, now time.Time) labelled {
 		return cmp.Or(cmp.Compare(waitMs(b)/troubleWaitMs, waitMs(a)/troubleWaitMs), cmp.Compare(b.Dead, a.Dead), cmp.Compare(size(b), size(a)))
 	})
 	rest := slices.DeleteFunc(waiting, func(q *pb.QueueStats) bool {
-		return q.Queue != otherQueues && (l.firstCome.admit(q.Queue, until) || inTrouble(q) && l.trouble.admit(q.Queue, until))
+		return q.Queue != otherQueues && l.mayName(q.Queue) && (l.firstCome.admit(q.Queue, until) || inTrouble(q) && l.trouble.admit(q.Queue, until))
 	})
 
 	result := labelled{queues: len(queues)}
@@ -126,10 +139,27 @@ func (l *queueLabels) assign(queues []*pb.QueueStats, now time.Time) labelled {
 	if len(rest) > 0 {
 		l.other = until
 	}
-	if now.Before(l.other) {
-		result.series = append(result.series, merge(rest))
+	if l.countGivenUp(queues, rest); now.Before(l.other) {
+		sum := merge(rest)
+		sum.TicksGivenUp = l.otherGivenUp
+		result.series = append(result.series, sum)
 	}
 	return result
+}
+
+func (l *queueLabels) countGivenUp(all, unnamed []*pb.QueueStats) {
+	for _, q := range unnamed {
+		l.otherGivenUp += q.TicksGivenUp
+		if last := l.givenUp[q.Queue]; last <= q.TicksGivenUp { // or else the queue is a new one of that name
+			l.otherGivenUp -= last
+		}
+	}
+	l.givenUp = map[string]uint64{}
+	for _, q := range all {
+		if q.TicksGivenUp > 0 {
+			l.givenUp[q.Queue] = q.TicksGivenUp
+		}
+	}
 }
 
 // merge adds up timers, but takes the wait and the watchers from the queue that

@@ -3,13 +3,18 @@
 package telemetry
 
 import (
+	"context"
 	"net/http"
 	"runtime"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/sync/semaphore"
 
+	"github.com/timerd/timerd/internal/access"
+	"github.com/timerd/timerd/internal/core/queue"
 	"github.com/timerd/timerd/internal/version"
 )
 
@@ -21,6 +26,8 @@ type Metrics struct {
 	registry *prometheus.Registry
 	commits  commits
 	calls    calls
+	node     *queue.Node
+	labels   sync.Map // the *queueLabels of each *access.Grant that scrapes
 }
 
 // New returns the metrics of the process, its commits and its calls.
@@ -35,9 +42,29 @@ func New() *Metrics {
 
 var buildInfo = describe("timerd_build_info", "Always 1, labelled with the build.", "version", "goversion")
 
-// Handler answers a scrape.
-func (m *Metrics) Handler() http.Handler {
-	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
+// Handler answers a scrape. It names only the queues that the scraper's grant may read, which for nil is none.
+func (m *Metrics) Handler(grantOf func(*http.Request) *access.Grant) http.HandlerFunc {
+	scrapes := semaphore.NewWeighted(maxScrapes)
+	return func(w http.ResponseWriter, r *http.Request) {
+		if !scrapes.TryAcquire(1) {
+			http.Error(w, "too many scrapes are under way; try again", http.StatusServiceUnavailable)
+			return
+		}
+		defer scrapes.Release(1)
+		labels, ofQueues := m.labelsFor(grantOf(r)), prometheus.NewRegistry()
+		ofQueues.MustRegister(collector(func(out output) { labels.collect(out, m.node) }))
+		promhttp.HandlerFor(prometheus.Gatherers{m.registry, ofQueues}, promhttp.HandlerOpts{}).ServeHTTP(w, r)
+	}
+}
+
+func (m *Metrics) labelsFor(grant *access.Grant) *queueLabels {
+	labels := newQueueLabels(firstComeLabels, troubleLabels)
+	labels.mayName = func(queue string) bool { return grant != nil && grant.Allows(access.Read, queue) }
+	kept, found := m.labels.LoadOrStore(grant, labels)
+	if !found && grant != nil {
+		context.AfterFunc(grant.Life(), func() { m.labels.Delete(grant) })
+	}
+	return kept.(*queueLabels)
 }
 
 func (m *Metrics) add(collect func(output)) { m.registry.MustRegister(collector(collect)) }

@@ -22,12 +22,71 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Parting is why the client's stream ended.
+type Parting int32
+
+const (
+	Parting_PARTING_UNSPECIFIED Parting = 0
+	Parting_PARTING_CANCELLED   Parting = 1 // By the client. Its firings are handed back.
+	Parting_PARTING_BROKEN      Parting = 2 // With its connection. Its firings count as lost.
+	Parting_PARTING_INTERRUPTED Parting = 3 // By timerd. Its firings stay the consumer's for an ack timeout.
+)
+
+// Enum value maps for Parting.
+var (
+	Parting_name = map[int32]string{
+		0: "PARTING_UNSPECIFIED",
+		1: "PARTING_CANCELLED",
+		2: "PARTING_BROKEN",
+		3: "PARTING_INTERRUPTED",
+	}
+	Parting_value = map[string]int32{
+		"PARTING_UNSPECIFIED": 0,
+		"PARTING_CANCELLED":   1,
+		"PARTING_BROKEN":      2,
+		"PARTING_INTERRUPTED": 3,
+	}
+)
+
+func (x Parting) Enum() *Parting {
+	p := new(Parting)
+	*p = x
+	return p
+}
+
+func (x Parting) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Parting) Descriptor() protoreflect.EnumDescriptor {
+	return file_timerd_peer_v1_peer_proto_enumTypes[0].Descriptor()
+}
+
+func (Parting) Type() protoreflect.EnumType {
+	return &file_timerd_peer_v1_peer_proto_enumTypes[0]
+}
+
+func (x Parting) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Parting.Descriptor instead.
+func (Parting) EnumDescriptor() ([]byte, []int) {
+	return file_timerd_peer_v1_peer_proto_rawDescGZIP(), []int{0}
+}
+
 type FeedRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In the first request only.
+	// In the first request only. It is answered at once.
 	Watch *v1.WatchRequest `protobuf:"bytes,1,opt,name=watch,proto3" json:"watch,omitempty"`
 	// Answers an offer: send up to this many. Zero lets other watchers have them, and a grant follows later.
-	Grant         uint32 `protobuf:"varint,2,opt,name=grant,proto3" json:"grant,omitempty"`
+	Grant uint32 `protobuf:"varint,2,opt,name=grant,proto3" json:"grant,omitempty"`
+	// The grant is for one suspect. The client holds nothing, and gets nothing more until that ends.
+	Suspect bool `protobuf:"varint,3,opt,name=suspect,proto3" json:"suspect,omitempty"`
+	// Ends the feed. One that ends without this counts as interrupted, with every firing relayed.
+	Parting Parting `protobuf:"varint,4,opt,name=parting,proto3,enum=timerd.peer.v1.Parting" json:"parting,omitempty"`
+	// With parting: the last delivery that went to the client. Later ones are handed back.
+	Relayed       uint64 `protobuf:"varint,5,opt,name=relayed,proto3" json:"relayed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -76,6 +135,27 @@ func (x *FeedRequest) GetGrant() uint32 {
 	return 0
 }
 
+func (x *FeedRequest) GetSuspect() bool {
+	if x != nil {
+		return x.Suspect
+	}
+	return false
+}
+
+func (x *FeedRequest) GetParting() Parting {
+	if x != nil {
+		return x.Parting
+	}
+	return Parting_PARTING_UNSPECIFIED
+}
+
+func (x *FeedRequest) GetRelayed() uint64 {
+	if x != nil {
+		return x.Relayed
+	}
+	return 0
+}
+
 type FeedResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// There are firings. No further offer is made until a grant has been spent.
@@ -84,7 +164,11 @@ type FeedResponse struct {
 	Spent   bool         `protobuf:"varint,2,opt,name=spent,proto3" json:"spent,omitempty"`
 	Firings []*v1.Firing `protobuf:"bytes,3,rep,name=firings,proto3" json:"firings,omitempty"`
 	// How many of this feed's deliveries have ended so far.
-	Ended         uint64 `protobuf:"varint,4,opt,name=ended,proto3" json:"ended,omitempty"`
+	Ended uint64 `protobuf:"varint,4,opt,name=ended,proto3" json:"ended,omitempty"`
+	// A firing waits that has been lost with its consumer before, and must be sent alone.
+	Suspect bool `protobuf:"varint,5,opt,name=suspect,proto3" json:"suspect,omitempty"`
+	// The consumer has told this node that it is stopping, so no node is to send it more.
+	Draining      bool `protobuf:"varint,6,opt,name=draining,proto3" json:"draining,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -147,19 +231,43 @@ func (x *FeedResponse) GetEnded() uint64 {
 	return 0
 }
 
+func (x *FeedResponse) GetSuspect() bool {
+	if x != nil {
+		return x.Suspect
+	}
+	return false
+}
+
+func (x *FeedResponse) GetDraining() bool {
+	if x != nil {
+		return x.Draining
+	}
+	return false
+}
+
 var File_timerd_peer_v1_peer_proto protoreflect.FileDescriptor
 
 const file_timerd_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x19timerd/peer/v1/peer.proto\x12\x0etimerd.peer.v1\x1a\x16timerd/v1/timerd.proto\"R\n" +
+	"\x19timerd/peer/v1/peer.proto\x12\x0etimerd.peer.v1\x1a\x16timerd/v1/timerd.proto\"\xb9\x01\n" +
 	"\vFeedRequest\x12-\n" +
 	"\x05watch\x18\x01 \x01(\v2\x17.timerd.v1.WatchRequestR\x05watch\x12\x14\n" +
-	"\x05grant\x18\x02 \x01(\rR\x05grant\"}\n" +
+	"\x05grant\x18\x02 \x01(\rR\x05grant\x12\x18\n" +
+	"\asuspect\x18\x03 \x01(\bR\asuspect\x121\n" +
+	"\aparting\x18\x04 \x01(\x0e2\x17.timerd.peer.v1.PartingR\aparting\x12\x18\n" +
+	"\arelayed\x18\x05 \x01(\x04R\arelayed\"\xb3\x01\n" +
 	"\fFeedResponse\x12\x14\n" +
 	"\x05offer\x18\x01 \x01(\bR\x05offer\x12\x14\n" +
 	"\x05spent\x18\x02 \x01(\bR\x05spent\x12+\n" +
 	"\afirings\x18\x03 \x03(\v2\x11.timerd.v1.FiringR\afirings\x12\x14\n" +
-	"\x05ended\x18\x04 \x01(\x04R\x05ended2T\n" +
+	"\x05ended\x18\x04 \x01(\x04R\x05ended\x12\x18\n" +
+	"\asuspect\x18\x05 \x01(\bR\asuspect\x12\x1a\n" +
+	"\bdraining\x18\x06 \x01(\bR\bdraining*f\n" +
+	"\aParting\x12\x17\n" +
+	"\x13PARTING_UNSPECIFIED\x10\x00\x12\x15\n" +
+	"\x11PARTING_CANCELLED\x10\x01\x12\x12\n" +
+	"\x0ePARTING_BROKEN\x10\x02\x12\x17\n" +
+	"\x13PARTING_INTERRUPTED\x10\x032T\n" +
 	"\vPeerService\x12E\n" +
 	"\x04Feed\x12\x1b.timerd.peer.v1.FeedRequest\x1a\x1c.timerd.peer.v1.FeedResponse(\x010\x01B4Z2github.com/timerd/timerd/api/timerd/peer/v1;peerv1b\x06proto3"
 
@@ -175,23 +283,26 @@ func file_timerd_peer_v1_peer_proto_rawDescGZIP() []byte {
 	return file_timerd_peer_v1_peer_proto_rawDescData
 }
 
+var file_timerd_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_timerd_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_timerd_peer_v1_peer_proto_goTypes = []any{
-	(*FeedRequest)(nil),     // 0: timerd.peer.v1.FeedRequest
-	(*FeedResponse)(nil),    // 1: timerd.peer.v1.FeedResponse
-	(*v1.WatchRequest)(nil), // 2: timerd.v1.WatchRequest
-	(*v1.Firing)(nil),       // 3: timerd.v1.Firing
+	(Parting)(0),            // 0: timerd.peer.v1.Parting
+	(*FeedRequest)(nil),     // 1: timerd.peer.v1.FeedRequest
+	(*FeedResponse)(nil),    // 2: timerd.peer.v1.FeedResponse
+	(*v1.WatchRequest)(nil), // 3: timerd.v1.WatchRequest
+	(*v1.Firing)(nil),       // 4: timerd.v1.Firing
 }
 var file_timerd_peer_v1_peer_proto_depIdxs = []int32{
-	2, // 0: timerd.peer.v1.FeedRequest.watch:type_name -> timerd.v1.WatchRequest
-	3, // 1: timerd.peer.v1.FeedResponse.firings:type_name -> timerd.v1.Firing
-	0, // 2: timerd.peer.v1.PeerService.Feed:input_type -> timerd.peer.v1.FeedRequest
-	1, // 3: timerd.peer.v1.PeerService.Feed:output_type -> timerd.peer.v1.FeedResponse
-	3, // [3:4] is the sub-list for method output_type
-	2, // [2:3] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	3, // 0: timerd.peer.v1.FeedRequest.watch:type_name -> timerd.v1.WatchRequest
+	0, // 1: timerd.peer.v1.FeedRequest.parting:type_name -> timerd.peer.v1.Parting
+	4, // 2: timerd.peer.v1.FeedResponse.firings:type_name -> timerd.v1.Firing
+	1, // 3: timerd.peer.v1.PeerService.Feed:input_type -> timerd.peer.v1.FeedRequest
+	2, // 4: timerd.peer.v1.PeerService.Feed:output_type -> timerd.peer.v1.FeedResponse
+	4, // [4:5] is the sub-list for method output_type
+	3, // [3:4] is the sub-list for method input_type
+	3, // [3:3] is the sub-list for extension type_name
+	3, // [3:3] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_timerd_peer_v1_peer_proto_init() }
@@ -204,13 +315,14 @@ func file_timerd_peer_v1_peer_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_timerd_peer_v1_peer_proto_rawDesc), len(file_timerd_peer_v1_peer_proto_rawDesc)),
-			NumEnums:      0,
+			NumEnums:      1,
 			NumMessages:   2,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_timerd_peer_v1_peer_proto_goTypes,
 		DependencyIndexes: file_timerd_peer_v1_peer_proto_depIdxs,
+		EnumInfos:         file_timerd_peer_v1_peer_proto_enumTypes,
 		MessageInfos:      file_timerd_peer_v1_peer_proto_msgTypes,
 	}.Build()
 	File_timerd_peer_v1_peer_proto = out.File

@@ -1,0 +1,5 @@
+//go:build !invariants
+
+package grpcapi
+
+func poison([]byte) {}

@@ -1,7 +1,0 @@
-//go:build !unix
-
-package service
-
-import "math"
-
-func maxDescriptors() int { return math.MaxInt32 }
