@@ -79,7 +79,8 @@ func checkYear(expression string) error {
 	day, weekday := &line[len(line)-3], &line[len(line)-1]
 	quartz := *day == "?" || *weekday == "?"
 	everyYear := year == "*" || year == "?"
-	if !yearField.MatchString(year) && !(everyYear && (quartz || len(words) == 7)) {
+	endsInYear := yearField.MatchString(year) || everyYear && (quartz || len(words) == 7)
+	if !endsInYear {
 		return nil
 	}
 	if named, ok := nameWeekdays(*weekday, 1); ok && quartz {
