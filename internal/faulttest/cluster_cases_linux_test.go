@@ -53,11 +53,11 @@ func (d *daemon) scheduleEventually(req *pb.ScheduleRequest) (resp *pb.ScheduleR
 }
 
 // awaitSuccessor returns once another node answers for a timer whose owner is frozen or dead.
-func (c *trio) awaitSuccessor(owner *daemon, id string) *daemon {
+func (c *trio) awaitSuccessor(owner *daemon, q, id string) *daemon {
 	c.Helper()
 	other := c.other(owner)
 	eventually(c.T, func(ctx context.Context) error {
-		if _, err := other.Get(ctx, &pb.GetRequest{Queue: "q", Id: id}); status.Code(err) != codes.NotFound {
+		if _, err := other.Get(ctx, &pb.GetRequest{Queue: q, Id: id}); status.Code(err) != codes.NotFound {
 			return err
 		}
 		return nil
@@ -73,7 +73,7 @@ func TestFailoversDoNotRestartATimer(t *testing.T) {
 		time.Sleep(time.Until(start.Add(i * *longTimer / 3)))
 		owner := c.ownerOf("q", "t")
 		owner.kill()
-		c.awaitSuccessor(owner, "t")
+		c.awaitSuccessor(owner, "q", "t")
 		owner.start()
 		c.settle()
 	}
@@ -89,20 +89,31 @@ func TestFailoversDoNotRestartATimer(t *testing.T) {
 
 func TestAThawedOwnerNeverFiresADeadlineThatItsSuccessorMoved(t *testing.T) {
 	c := newPlainTrio(t)
-	owner := c.ownerOf("q", "t")
-	next := owner.watch("q")
-	old := owner.scheduleEventually(in("q", "t", 3*time.Second))
-	owner.freeze()
-	if time.Now().UnixMilli() >= old.DeadlineMs {
-		t.Skip("the machine was too slow to freeze the owner before the deadline")
+	var (
+		q     string
+		owner *daemon
+		next  func() []*pb.Firing
+		old   *pb.ScheduleResponse
+	)
+	// On a machine too slow to freeze the owner before the deadline, start again with a longer delay.
+	for delay := 2 * time.Second; ; delay *= 2 {
+		q = delay.String()
+		owner = c.ownerOf(q, "t")
+		next = owner.watch(q)
+		old = owner.scheduleEventually(in(q, "t", delay))
+		if owner.freeze(); time.Now().UnixMilli() < old.DeadlineMs {
+			break
+		}
+		owner.thaw()
+		c.settle()
 	}
-	successor := c.awaitSuccessor(owner, "t")
-	_, err := successor.Reschedule(t.Context(), &pb.RescheduleRequest{Queue: "q", Id: "t", DelayMs: new(parked.Milliseconds())})
+	successor := c.awaitSuccessor(owner, q, "t")
+	_, err := successor.Reschedule(t.Context(), &pb.RescheduleRequest{Queue: q, Id: "t", DelayMs: new(parked.Milliseconds())})
 	must(t, err)
 	time.Sleep(time.Until(time.UnixMilli(old.DeadlineMs + 1)))
 	owner.thaw()
 	c.settle()
-	owner.scheduleEventually(in("q", "later", 0))
+	owner.scheduleEventually(in(q, "later", 0))
 	if firings := next(); len(firings) != 1 || firings[0].Id != "later" {
 		t.Errorf("fired %v", firings)
 	}
@@ -112,7 +123,7 @@ func TestAThawedOwnerNeverDeniesATimerThatItsSuccessorHas(t *testing.T) {
 	c := newPlainTrio(t)
 	owner := c.ownerOf("q", "t")
 	owner.freeze()
-	successor := c.awaitSuccessor(owner, "t")
+	successor := c.awaitSuccessor(owner, "q", "t")
 	successor.scheduleEventually(in("q", "t", parked))
 
 	// The call is waiting in the socket, so that it races the owner's discovery of its loss.

@@ -11,6 +11,9 @@ import (
 func Program(t testing.TB, name string) string {
 	t.Helper()
 	path, err := exec.LookPath(name)
+	if err != nil { // Debian keeps servers off an ordinary user's PATH
+		path, err = exec.LookPath("/usr/sbin/" + name)
+	}
 	if err != nil && os.Getenv("CI") == "true" {
 		t.Fatal(err)
 	} else if err != nil {

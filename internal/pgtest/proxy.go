@@ -1,8 +1,12 @@
 package pgtest
 
 import (
+	"bytes"
 	"net"
 	"sync"
+	"time"
+
+	"go.uber.org/atomic"
 )
 
 type linkState int
@@ -13,10 +17,11 @@ const (
 	linkSilent
 )
 
-// A Proxy is a TCP link on loopback that can be broken and mended.
+// A Proxy is a TCP link on loopback that can be slowed, broken and mended.
 type Proxy struct {
 	listener net.Listener
 	running  sync.WaitGroup
+	delay    atomic.Duration
 
 	mu      sync.Mutex
 	changed *sync.Cond
@@ -57,6 +62,9 @@ func (p *Proxy) Blackhole() { p.set(linkSilent) }
 
 // Restore mends the link.
 func (p *Proxy) Restore() { p.set(linkUp) }
+
+// Delay adds to each round trip, and does not limit how much can be on its way.
+func (p *Proxy) Delay(roundTrip time.Duration) { p.delay.Store(roundTrip) }
 
 // Redirect sends new connections to another target.
 func (p *Proxy) Redirect(target string) {
@@ -123,21 +131,39 @@ func (p *Proxy) serve(client net.Conn) {
 		return
 	}
 	var replies sync.WaitGroup
-	replies.Go(func() { p.pump(client, server) })
-	p.pump(server, client)
+	replies.Go(func() { p.pump(client, server, new(atomic.Duration)) })
+	p.pump(server, client, &p.delay)
 	replies.Wait()
 }
 
-func (p *Proxy) pump(to, from net.Conn) {
-	defer to.Close()
-	buf := make([]byte, 64<<10)
-	for {
-		n, err := from.Read(buf)
-		if !p.passable() || err != nil {
-			return
+// pump delays only requests, by the whole round trip, as sleeps of under a millisecond are not exact.
+func (p *Proxy) pump(to, from net.Conn, delay *atomic.Duration) {
+	type packet struct {
+		bytes   []byte
+		arrives time.Time
+	}
+	onTheWay := make(chan packet, 256)
+	go func() {
+		defer close(onTheWay)
+		for buf := make([]byte, 64<<10); ; {
+			n, err := from.Read(buf)
+			if err != nil {
+				return
+			}
+			onTheWay <- packet{bytes.Clone(buf[:n]), time.Now().Add(delay.Load())}
 		}
-		if _, err := to.Write(buf[:n]); err != nil {
-			return
+	}()
+	for packet := range onTheWay {
+		time.Sleep(time.Until(packet.arrives))
+		if !p.passable() {
+			break
 		}
+		if _, err := to.Write(packet.bytes); err != nil {
+			break
+		}
+	}
+	p.passable() // a close does not cross a silent link either
+	_, _ = to.Close(), from.Close()
+	for range onTheWay { // until the reader has seen the close
 	}
 }

@@ -82,21 +82,24 @@ func launch(bin, password string, fill func(*Server) error) (_ *Server, err erro
 	if err := fill(s); err != nil {
 		return nil, err
 	}
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
-	}
-	s.port = strconv.Itoa(free.Addr().(*net.TCPAddr).Port)
-	if err := free.Close(); err != nil {
+	if s.port, err = freePort(); err != nil {
 		return nil, err
 	}
 	return s, s.Restart()
 }
 
+func freePort() (string, error) {
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	return strconv.Itoa(free.Addr().(*net.TCPAddr).Port), free.Close()
+}
+
 func (s *Server) data() string { return filepath.Join(s.dir, "data") }
 
 func (s *Server) command(program string, args ...string) *exec.Cmd {
-	cmd := exec.Command(filepath.Join(s.bin, program), args...)
+	cmd := exec.Command(s.Program(program), args...)
 	cmd.Dir, cmd.SysProcAttr = s.dir, s.attr
 	return cmd
 }
@@ -189,10 +192,19 @@ func (s *Server) await(condition string) error {
 		case <-s.exited:
 		case <-timeout:
 		}
-		log, _ := os.ReadFile(filepath.Join(s.dir, "log"))
-		return errors.Join(fmt.Errorf("gave up waiting for %q; the server said:\n%s", condition, log), err)
+		log := s.Log()
+		return errors.Join(fmt.Errorf("gave up waiting for %q; the server's log ends:\n%s", condition, log[max(len(log)-4096, 0):]), err)
 	}
 }
+
+// Log is what the server has logged since it last started.
+func (s *Server) Log() string {
+	log, _ := os.ReadFile(filepath.Join(s.dir, "log"))
+	return string(log)
+}
+
+// Program is the path of one of this server's tools, such as pg_dump.
+func (s *Server) Program(name string) string { return filepath.Join(s.bin, name) }
 
 // Stop shuts the server down in good order.
 func (s *Server) Stop() { s.end(syscall.SIGINT) }

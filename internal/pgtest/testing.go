@@ -3,8 +3,12 @@ package pgtest
 import (
 	"errors"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"sync"
 	"testing"
+
+	"github.com/timerd/timerd/internal/outside"
 )
 
 var shared struct {
@@ -63,6 +67,21 @@ func (s *Server) Proxy(t testing.TB) *Proxy {
 	require(t, err)
 	t.Cleanup(p.Close)
 	return p
+}
+
+// UseTLS restarts the server with a new certificate for host, and returns the file that holds it.
+func (s *Server) UseTLS(t testing.TB, host string) (certificate string) {
+	t.Helper()
+	certificate = filepath.Join(s.data(), "server.crt")
+	openssl := exec.Command(outside.Program(t, "openssl"), "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
+		"-subj", "/CN="+host, "-addext", "subjectAltName=DNS:"+host, "-keyout", "server.key", "-out", certificate)
+	openssl.Dir, openssl.SysProcAttr = s.data(), s.attr
+	if out, err := openssl.CombinedOutput(); err != nil {
+		t.Fatalf("openssl: %v\n%s", err, out)
+	}
+	require(t, s.Exec("ALTER SYSTEM SET ssl = on"))
+	require(t, s.Restart())
+	return certificate
 }
 
 func require(t testing.TB, err error) {

@@ -21,12 +21,14 @@ import (
 
 const (
 	// DefaultLease is how long a node must be silent before others take its partitions.
-	DefaultLease = 3 * time.Second
+	DefaultLease = time.Second
+	// MinLease leaves a renewal time to commit.
+	MinLease = 100 * time.Millisecond
 	// MaxClockOffset is how far a node's wall clock may be from the database's.
 	MaxClockOffset = 500 * time.Millisecond
 
-	renewalsPerLease = 12
-	surveysPerLease  = 30
+	renewalsPerLease = 10
+	surveysPerLease  = 20
 )
 
 // ErrClock means that this node's clock is too far from the database's to serve.
@@ -66,7 +68,6 @@ type Member struct {
 
 	lease      atomic.Pointer[lease.Lease] // see ownLease
 	leaseError atomic.Error                // of the last attempt to take or renew it
-	troubled   atomic.Time                 // when such an attempt last failed
 	view       atomic.Pointer[View]
 
 	mu          sync.Mutex
@@ -94,10 +95,9 @@ func New(ctx context.Context, store lease.Store, config Config) (_ *Member, err 
 	if config.Advertise == "" {
 		return nil, errors.New("a cluster node needs an address to advertise")
 	}
-	if config.Lease < 0 {
-		return nil, fmt.Errorf("the lease is %v; it must be positive", config.Lease)
+	if config.Lease = cmp.Or(config.Lease, DefaultLease); config.Lease < MinLease {
+		return nil, fmt.Errorf("the lease is %v; it must be at least %v (--lease)", config.Lease, MinLease)
 	}
-	config.Lease = cmp.Or(config.Lease, DefaultLease)
 	if config.Now == nil {
 		config.Now = time.Now
 	}

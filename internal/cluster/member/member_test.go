@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -16,11 +17,11 @@ import (
 	"github.com/timerd/timerd/internal/pgtest"
 	"github.com/timerd/timerd/internal/store/journal"
 	"github.com/timerd/timerd/internal/store/journal/journaltest"
+	"github.com/timerd/timerd/internal/store/postgres"
 )
 
 const (
 	testPartitions = 6
-	testLease      = time.Second
 	partitionBytes = 100
 )
 
@@ -39,9 +40,8 @@ func check(t testing.TB, err error) {
 // A world is a cluster under load. It fails the test if two nodes ever hold
 // one partition, or if a replay lacks a record that was acknowledged.
 type world struct {
-	t     testing.TB
-	url   string
-	lease time.Duration
+	t   testing.TB
+	url string
 
 	mu    sync.Mutex
 	logs  [testPartitions][]journal.Log
@@ -50,13 +50,14 @@ type world struct {
 
 func newWorld(t *testing.T) *world {
 	t.Parallel()
-	return &world{t: t, url: pgtest.Shared(t).Database(t), lease: testLease}
+	return &world{t: t, url: pgtest.Shared(t).Database(t)}
 }
 
 // A node is a Member and its Host, which appends to every partition that it serves.
 type node struct {
 	*Member
 	world   *world
+	url     string
 	memory  atomic.Int64
 	skew    atomic.Duration
 	refuse  atomic.Bool
@@ -67,18 +68,18 @@ type node struct {
 
 func (w *world) start(address string, prepare ...func(*node, *Config)) *node {
 	w.t.Helper()
-	n := &node{world: w}
+	n := &node{world: w, url: w.url}
 	n.memory.Store(1 << 30)
 	config := Config{
-		URL: w.url, Advertise: address, Partitions: testPartitions, Lease: w.lease,
-		Logger: slog.New(slog.NewTextHandler(w.t.Output(), nil)).With("self", address),
-		Now:    func() time.Time { return time.Now().Add(n.skew.Load()) },
+		Advertise: address,
+		Logger:    slog.New(slog.NewTextHandler(w.t.Output(), nil)).With("self", address),
+		Now:       func() time.Time { return time.Now().Add(n.skew.Load()) },
 	}
 	for _, f := range prepare {
 		f(n, &config)
 	}
 	var err error
-	n.Member, err = Join(w.t.Context(), config)
+	n.Member, err = New(w.t.Context(), w.open(n.url), config)
 	check(w.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	result := make(chan error)
@@ -88,8 +89,14 @@ func (w *world) start(address string, prepare ...func(*node, *Config)) *node {
 	return n
 }
 
+func (w *world) open(url string) *postgres.Store {
+	store, err := postgres.Open(w.t.Context(), url, postgres.Options{Partitions: testPartitions})
+	check(w.t, err)
+	return store
+}
+
 func through(proxy *pgtest.Proxy) func(*node, *Config) {
-	return func(_ *node, c *Config) { c.URL = pgtest.Via(c.URL, proxy.Addr()) }
+	return func(n *node, _ *Config) { n.url = pgtest.Via(n.url, proxy.Addr()) }
 }
 
 func withMemory(bytes int64) func(*node, *Config) {
@@ -238,7 +245,7 @@ func TestServiceResumesAfterTheDatabaseCrashesOrFailsOver(t *testing.T) {
 	t.Parallel()
 	primary := pgtest.New(t)
 	standby := primary.Standby(t)
-	w := &world{t: t, url: pgtest.Via(primary.URL("postgres"), primary.Addr(), standby.Addr()), lease: testLease}
+	w := &world{t: t, url: pgtest.Via(primary.URL("postgres"), primary.Addr(), standby.Addr())}
 	a, b := w.start("a"), w.start("b")
 	w.expect(map[*node]int{a: 3, b: 3})
 	if !a.Status().Synchronous {
@@ -253,6 +260,91 @@ func TestServiceResumesAfterTheDatabaseCrashesOrFailsOver(t *testing.T) {
 	}
 }
 
+func TestServiceResumesSoonAfterTheFirstHostGoesSilentAndTheStandbyIsPromoted(t *testing.T) {
+	t.Parallel()
+	primary := pgtest.New(t)
+	standby, link := primary.Standby(t), primary.Proxy(t)
+	w := &world{t: t, url: pgtest.Via(primary.URL("postgres"), link.Addr(), standby.Addr())}
+	a, b := w.start("a"), w.start("b")
+	w.expect(map[*node]int{a: 3, b: 3})
+	link.Blackhole()
+	check(t, standby.Promote())
+	promoted := time.Now()
+	w.eventually("the silence shows", func() bool { return !a.Status().Reachable || !b.Status().Reachable })
+	w.expectProgress()
+	w.expectProgress() // the first may have been on its way
+	if took := time.Since(promoted); took > 10*time.Second {
+		t.Errorf("every partition was served after %v", took)
+	}
+}
+
+// expectNoLoss fails if a node has dropped a partition or been evicted.
+func (w *world) expectNoLoss(leases string, nodes ...*node) {
+	w.t.Helper()
+	w.expectProgress()
+	w.expectProgress()
+	for _, n := range nodes {
+		w.eventually("the lease is held", func() bool { return n.ownLease() != nil && n.ownLease().Held() == nil })
+		if s := n.Status(); s.Lost > 0 {
+			w.t.Errorf("%s lost %d partitions", n.config.Advertise, s.Lost)
+		}
+	}
+	if now := w.leases(); now != leases {
+		w.t.Errorf("the leases were %s, and are %s", leases, now)
+	}
+}
+
+func (w *world) leases() (ids string) {
+	check(w.t, pgtest.Query(w.url, `SELECT array_agg(id ORDER BY id)::text FROM timerd_nodes`, &ids))
+	return ids
+}
+
+func TestADatabaseThatStallsOrCrawlsForEveryoneCostsNoPartition(t *testing.T) {
+	for name, trouble := range map[string]func(*pgtest.Proxy){
+		"silent": (*pgtest.Proxy).Blackhole,
+		"reset":  (*pgtest.Proxy).Cut,
+		"slow":   func(link *pgtest.Proxy) { link.Delay(DefaultLease / 2) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, link := newWorld(t), pgtest.Shared(t).Proxy(t)
+			a, b := w.start("a", through(link)), w.start("b", through(link))
+			w.expect(map[*node]int{a: 3, b: 3})
+			leases := w.leases()
+			trouble(link)
+			time.Sleep(2 * DefaultLease) // the fault's length
+			link.Restore()
+			link.Delay(0)
+			w.expectNoLoss(leases, a, b)
+		})
+	}
+}
+
+func TestAPoolerRestartCostsNoPartition(t *testing.T) {
+	w, pooler := newWorld(t), pgtest.Shared(t).Pooler(t)
+	pooled := func(n *node, _ *Config) { n.url = pgtest.Via(n.url, pooler.Addr()) }
+	a, b := w.start("a", pooled), w.start("b", pooled)
+	w.expect(map[*node]int{a: 3, b: 3})
+	leases := w.leases()
+	pooler.Restart(t)
+	w.expectNoLoss(leases, a, b)
+}
+
+func TestALeaseThatIsTooShortIsRefused(t *testing.T) {
+	w := newWorld(t)
+	if _, err := New(t.Context(), w.open(w.url), Config{Advertise: "a", Lease: time.Millisecond}); !strings.Contains(fmt.Sprint(err), "--lease") {
+		t.Errorf("a lease of 1ms: %v", err)
+	}
+}
+
+func TestACrowdedNodeGivesPartitionsToOneWithRoom(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.start("a"), w.start("b")
+	w.expect(map[*node]int{a: 3, b: 3})
+	b.memory.Store(partitionBytes * 7 / 2)
+	w.expect(map[*node]int{a: 5, b: 1})
+	w.expectProgress()
+}
+
 func TestNodeTakesOnlyWhatItHasMemoryFor(t *testing.T) {
 	w := newWorld(t)
 	large := w.start("large")
@@ -262,8 +354,9 @@ func TestNodeTakesOnlyWhatItHasMemoryFor(t *testing.T) {
 		return total == testPartitions*partitionBytes
 	})
 	small := w.start("small", withMemory(partitionBytes*3/2))
-	w.expect(map[*node]int{large: 5, small: 1})
+	w.expect(map[*node]int{large: 6, small: 0})
 	check(t, large.stop())
+	w.expect(map[*node]int{small: 1})
 	w.eventually("five are unowned", func() bool { return small.Status().Unowned == 5 })
 	for partition, owner := range small.Owners().Partitions {
 		if !owner.Self {
@@ -276,7 +369,7 @@ func TestNodeTakesOnlyWhatItHasMemoryFor(t *testing.T) {
 
 func TestNodeWithAWrongClockServesNothing(t *testing.T) {
 	w := newWorld(t)
-	_, err := Join(t.Context(), Config{URL: w.url, Advertise: "a", Partitions: testPartitions, Now: func() time.Time { return time.Now().Add(time.Hour) }})
+	_, err := New(t.Context(), w.open(w.url), Config{Advertise: "a", Now: func() time.Time { return time.Now().Add(time.Hour) }})
 	if !errors.Is(err, ErrClock) {
 		t.Fatalf("joining an hour ahead: %v", err)
 	}

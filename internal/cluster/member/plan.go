@@ -10,10 +10,20 @@ import (
 // nobody owns a partition that is free.
 const nobody = 0
 
+// How full of timers a node is, as a part of its capacity. The gaps between
+// these keep a partition from moving back as soon as it has moved.
+const (
+	roomy      = 0.35 // up to here, only the number of partitions counts
+	crowded    = 0.5  // past here, a node gives partitions away
+	worthwhile = 0.1  // but only to a node that stays emptier by this much
+)
+
 // A share is what the plan gives one node.
 type share struct {
 	node       int64
-	room       int64
+	capacity   int64
+	used       int64
+	leaving    int64 // bytes that it gives away, and still holds meanwhile
 	partitions []lease.Partition
 }
 
@@ -39,12 +49,12 @@ func eligible(nodes []lease.Node) []lease.Node {
 func plan(nodes []lease.Node, partitions []lease.Partition) []int64 {
 	var shares []*share
 	for _, n := range eligible(nodes) {
-		shares = append(shares, &share{node: n.ID, room: max(n.Room, 0)})
+		shares = append(shares, &share{node: n.ID, capacity: max(n.Capacity, 1)})
 	}
 	var free []lease.Partition
 	for _, p := range partitions {
 		if i := slices.IndexFunc(shares, func(s *share) bool { return s.node == p.Owner }); i >= 0 {
-			shares[i].partitions = append(shares[i].partitions, p)
+			shares[i].take(p)
 		} else {
 			free = append(free, p)
 		}
@@ -53,15 +63,12 @@ func plan(nodes []lease.Node, partitions []lease.Partition) []int64 {
 	// The largest are the hardest to place.
 	slices.SortStableFunc(free, func(a, b lease.Partition) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	for _, p := range free {
-		for _, s := range fewestFirst(shares) {
-			if p.Bytes <= s.room {
-				s.take(p)
-				break
-			}
+		if s := bestFor(p, shares); s != nil {
+			s.take(p)
 		}
 	}
 	for moved := true; moved; {
-		moved = maybeMoveOne(fewestFirst(shares))
+		moved = maybeRelieve(shares) || maybeEvenOut(fewestFirst(shares))
 	}
 
 	owners := make([]int64, len(partitions))
@@ -77,18 +84,45 @@ func fewestFirst(shares []*share) []*share {
 	return slices.SortedStableFunc(slices.Values(shares), func(a, b *share) int { return len(a.partitions) - len(b.partitions) })
 }
 
-// maybeMoveOne moves a partition from a node that has at least two more than another.
-func maybeMoveOne(shares []*share) bool {
+// bestFor returns the roomy node with the fewest partitions, or else the one that p would leave emptiest. It is nil if p fits nowhere.
+func bestFor(p lease.Partition, shares []*share) *share {
+	fitting := slices.DeleteFunc(fewestFirst(shares), func(s *share) bool { return s.fillWith(p.Bytes) > 1 })
+	if len(fitting) == 0 {
+		return nil
+	}
+	return slices.MinFunc(fitting, func(a, b *share) int {
+		return cmp.Compare(max(a.fillWith(p.Bytes), roomy), max(b.fillWith(p.Bytes), roomy))
+	})
+}
+
+// maybeRelieve moves a partition from a crowded node to a much emptier one.
+func maybeRelieve(shares []*share) bool {
+	for _, from := range shares {
+		if from.fillWith(0) <= crowded {
+			continue
+		}
+		for i, p := range slices.Backward(from.partitions) {
+			to := bestFor(p, shares)
+			if p.Bytes > 0 && to != nil && to.fillWith(p.Bytes)+worthwhile < from.fillWith(0) && to.hasAmpleRoom(p) {
+				from.give(i, to)
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// maybeEvenOut moves a partition from a node that has at least two more than
+// another, unless that would make memory less even where it matters.
+func maybeEvenOut(shares []*share) bool {
 	for _, from := range slices.Backward(shares) {
 		for _, to := range shares {
 			if len(from.partitions) < len(to.partitions)+2 {
 				break
 			}
 			for i, p := range slices.Backward(from.partitions) {
-				// A partition that is being served moves only to ample room, or it might find none on arrival.
-				if p.Bytes+p.Bytes/4 < to.room {
-					from.partitions = slices.Delete(from.partitions, i, i+1)
-					to.take(p)
+				if to.fillWith(p.Bytes) < max(from.fillWith(0), roomy) && to.hasAmpleRoom(p) {
+					from.give(i, to)
 					return true
 				}
 			}
@@ -97,7 +131,21 @@ func maybeMoveOne(shares []*share) bool {
 	return false
 }
 
+func (s *share) fillWith(bytes int64) float64 { return float64(s.used+bytes) / float64(s.capacity) }
+
+// A partition that is being served moves only to ample room, or it might find none on arrival.
+func (s *share) hasAmpleRoom(p lease.Partition) bool {
+	return s.fillWith(s.leaving+p.Bytes+p.Bytes/4) < 1
+}
+
 func (s *share) take(p lease.Partition) {
 	s.partitions = append(s.partitions, p)
-	s.room -= p.Bytes
+	s.used += p.Bytes
+}
+
+func (s *share) give(i int, to *share) {
+	to.take(s.partitions[i])
+	s.used -= s.partitions[i].Bytes
+	s.leaving += s.partitions[i].Bytes
+	s.partitions = slices.Delete(s.partitions, i, i+1)
 }

@@ -26,9 +26,9 @@ func newModel(partitions int) *model {
 	return m
 }
 
-func (m *model) join(room int64) int64 {
+func (m *model) join(capacity int64) int64 {
 	m.joined++
-	m.nodes = append(m.nodes, lease.Node{ID: m.joined, Address: fmt.Sprint(m.joined), Room: room, Willing: true})
+	m.nodes = append(m.nodes, lease.Node{ID: m.joined, Address: fmt.Sprint(m.joined), Capacity: capacity, Willing: true})
 	return m.joined
 }
 
@@ -47,6 +47,15 @@ func (m *model) node(id int64) *lease.Node {
 	return &m.nodes[slices.IndexFunc(m.nodes, func(n lease.Node) bool { return n.ID == id })]
 }
 
+func (m *model) used(id int64) (bytes int64) {
+	for _, p := range m.partitions {
+		if p.Owner == id {
+			bytes += p.Bytes
+		}
+	}
+	return bytes
+}
+
 // settle returns how many times a partition was acquired.
 func (m *model) settle(t *rapid.T) (moves int) {
 	for range 20 * len(m.partitions) {
@@ -57,14 +66,13 @@ func (m *model) settle(t *rapid.T) (moves int) {
 		}
 		p := &m.partitions[rapid.SampledFrom(misplaced).Draw(t, "next").Number]
 		if p.Owner != nobody {
-			m.node(p.Owner).Room += p.Bytes
 			p.Owner = nobody
 			continue
 		}
 		p.Owner = owners[p.Number]
 		moves++
 		n := m.node(p.Owner)
-		if n.Room -= p.Bytes; n.Room < 0 {
+		if m.used(n.ID) > max(n.Capacity, 1) {
 			t.Fatalf("node %d took partition %d without room for it", n.ID, p.Number)
 		}
 	}
@@ -119,10 +127,64 @@ func TestPartitionIsLeftUnownedOnlyIfItFitsNowhere(t *testing.T) {
 			}
 			m.settle(t)
 			for _, p := range m.partitions {
-				if p.Owner == nobody && slices.ContainsFunc(m.nodes, func(n lease.Node) bool { return n.Room >= p.Bytes }) {
+				if p.Owner == nobody && slices.ContainsFunc(m.nodes, func(n lease.Node) bool { return n.Capacity-m.used(n.ID) >= p.Bytes }) {
 					t.Fatalf("%+v is unowned among %+v", p, m.nodes)
 				}
 			}
+		}
+	})
+}
+
+// grow adds to every partition, and fails if that overfills a node.
+func (m *model) grow(t *rapid.T, bytes int64) {
+	for i := range m.partitions {
+		m.partitions[i].Bytes += bytes
+	}
+	for _, n := range m.nodes {
+		if used := m.used(n.ID); used > n.Capacity*4/5 { // where one queue is refused
+			t.Fatalf("node %d has %d of %d bytes, with the shares %v", n.ID, used, n.Capacity, m.counts())
+		}
+	}
+}
+
+func TestPartitionsLeaveASmallNodeBeforeItIsFull(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		m := newModel(16)
+		for _, capacity := range rapid.Permutation([]int64{1024, 1024, 32}).Draw(t, "nodes") {
+			m.join(capacity)
+			m.settle(t)
+		}
+		moves := 0
+		for range 80 { // until the large nodes are over half full too
+			m.grow(t, 1)
+			moves += m.settle(t)
+		}
+		if moves > 7 {
+			t.Fatalf("%d moves took at most 6 partitions off the small node, and led to %v", moves, m.counts())
+		}
+	})
+}
+
+func TestSizesThatWaverMoveNothingBackAndForth(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		m := newModel(16)
+		for range rapid.IntRange(2, 5).Draw(t, "nodes") {
+			m.join(rapid.Int64Range(20_000, 400_000).Draw(t, "capacity"))
+		}
+		size := rapid.Int64Range(100, 12_000).Draw(t, "size")
+		waver := func() (moves int) {
+			for _, percent := range []int64{103, 97} {
+				for i := range m.partitions {
+					m.partitions[i].Bytes = size * percent / 100
+				}
+				moves += m.settle(t)
+			}
+			return moves
+		}
+		waver()
+		waver()
+		if moves := waver(); moves > 0 {
+			t.Fatalf("%d partitions are still moving among %+v", moves, m.nodes)
 		}
 	})
 }

@@ -8,6 +8,9 @@ import (
 	"sync"
 	"time"
 
+	"go.uber.org/atomic"
+
+	"github.com/timerd/timerd/internal/store/journal"
 	"github.com/timerd/timerd/internal/store/lease"
 )
 
@@ -20,16 +23,13 @@ type runner struct {
 	host    Host
 	holding sync.WaitGroup // the tenures
 
+	renewals, failures atomic.Int64 // of this node's lease
+	capacity           int64        // as last offered; used only by keepLease
+
 	// Used only by Run's own goroutine.
 	sightings map[int64]sighting
 	sized     time.Time // when sizes were last published
 	complaint string    // what was last logged as wrong
-}
-
-// A sighting is when a node's latest renewal was first seen.
-type sighting struct {
-	renewals int64
-	at       time.Time
 }
 
 // Run takes this node's share of the partitions and keeps it, through outages
@@ -63,7 +63,7 @@ func (r *runner) pause(ctx context.Context) {
 	time.Sleep(minSurveyGap)
 	select {
 	case <-r.refresh:
-	case <-time.After(r.config.Lease / surveysPerLease):
+	case <-time.After(r.untilNextSurvey()):
 	case <-ctx.Done():
 	}
 }
@@ -104,7 +104,9 @@ func (r *runner) keepLease(ctx context.Context) {
 		// Never cancelled midway: Run must know of a lease in order to leave it.
 		err := r.renew(context.WithoutCancel(ctx))
 		if err != nil {
-			r.troubled.Store(time.Now())
+			r.failures.Inc()
+		} else {
+			r.renewals.Inc()
 		}
 		r.leaseError.Store(err)
 		select {
@@ -129,19 +131,29 @@ func (r *runner) renew(ctx context.Context) error {
 }
 
 func (r *runner) offer() lease.Offer {
-	// Count what is still loading as if none of it had arrived. Read it before
-	// the host's room, or a load that ended in between would count in neither.
-	var offer lease.Offer
 	r.mu.Lock()
-	offer.Willing = r.clockError == nil
-	for _, t := range r.tenures {
-		if t != nil && !t.serving && t.cause == nil {
-			offer.Room -= t.partition.Bytes
+	defer r.mu.Unlock()
+	// While a partition is being loaded or dropped, its bytes cannot be told from the rest.
+	if !slices.ContainsFunc(r.tenures, func(t *tenure) bool { return t != nil && !t.serving }) {
+		r.capacity = r.host.Room()
+		for partition, t := range r.tenures {
+			if t != nil {
+				r.capacity += r.host.Bytes(partition)
+			}
 		}
 	}
-	r.mu.Unlock()
-	offer.Room += r.host.Room()
-	return offer
+	return lease.Offer{Capacity: r.capacity, Willing: r.clockError == nil}
+}
+
+// room counts what is still loading as if none of it had arrived. The caller holds mu.
+func (r *runner) room() int64 {
+	room := r.host.Room()
+	for _, t := range r.tenures {
+		if t != nil && !t.serving && t.cause == nil {
+			room -= t.partition.Bytes
+		}
+	}
+	return max(room, 0)
 }
 
 // dropUnheld runs apart from the surveys, which hang just when it is needed.
@@ -159,7 +171,10 @@ func (r *runner) dropUnheld(ctx context.Context) {
 			if t.log == nil {
 				return nil
 			}
-			return t.log.Held()
+			if err := t.log.Held(); !journal.IsPaused(err) {
+				return err
+			}
+			return nil
 		})
 		r.mu.Unlock()
 	}
@@ -264,10 +279,9 @@ func (r *runner) anyHomeless() bool {
 // that the database lists as ours, but that we neither hold nor want.
 func (r *runner) follow(own lease.Lease, survey lease.Survey, asked time.Time) (strays []lease.Partition) {
 	owners, self := plan(survey.Nodes, survey.Partitions), own.ID()
-	room := max(r.offer().Room, 0) // fresher than the survey's
-
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	room := r.room() // fresher than the survey's
 	for _, p := range survey.Partitions {
 		wanted := owners[p.Number] == self && r.clockError == nil
 		switch t := r.tenures[p.Number]; {
@@ -288,30 +302,6 @@ func (r *runner) follow(own lease.Lease, survey lease.Survey, asked time.Time) (
 		}
 	}
 	return strays
-}
-
-// evictSilent ends the leases that have not been renewed for their whole length.
-// Time in which we could not renew either is not held against anyone.
-func (r *runner) evictSilent(ctx context.Context, own lease.Lease, nodes []lease.Node) {
-	now := time.Now()
-	sightings := make(map[int64]sighting, len(nodes))
-	for _, n := range nodes {
-		seen, ok := r.sightings[n.ID]
-		if !ok || seen.renewals != n.Renewals || seen.at.Before(r.troubled.Load()) {
-			seen = sighting{renewals: n.Renewals, at: now}
-		}
-		sightings[n.ID] = seen
-		if n.ID == own.ID() || now.Sub(seen.at) < n.Lease {
-			continue
-		}
-		if evicted, err := r.store.Evict(ctx, n); err != nil {
-			r.logger.Warn("cannot evict a silent node", "node", n.Address, "error", err)
-		} else if evicted {
-			r.logger.Warn("evicted a silent node", "node", n.Address)
-		}
-		r.Refresh()
-	}
-	r.sightings = sightings
 }
 
 // publishSizes tells the others how much memory our partitions would take there.

@@ -13,6 +13,12 @@ type Paused struct {
 
 func (Paused) Error() string { return "the log is paused until its lease is renewed" }
 
+// IsPaused reports whether err is Paused.
+func IsPaused(err error) bool {
+	_, paused := errors.AsType[Paused](err)
+	return paused
+}
+
 // AwaitHeld is log.Held, but waits out a pause.
 func AwaitHeld(ctx context.Context, log Log) error {
 	for {

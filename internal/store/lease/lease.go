@@ -15,8 +15,12 @@ import (
 	"github.com/timerd/timerd/internal/store/journal"
 )
 
+// MaxPause is how long partitions wait, in memory, for a lease that has run out
+// to be renewed. Their calls wait as long, so after that they are dropped.
+const MaxPause = 3 * time.Second
+
 var (
-	// ErrLapsed means that a Lease was not renewed in time. It can still be, unless it has been evicted.
+	// ErrLapsed means that a Lease ran out more than MaxPause ago. It can still be renewed, but its Logs have ended.
 	ErrLapsed = errors.New("this node's lease ran out before the database renewed it")
 	// ErrEvicted means that a Lease has ended for good.
 	ErrEvicted = errors.New("this node's lease has ended")
@@ -52,7 +56,8 @@ type Store interface {
 type Lease interface {
 	// ID is the lease's Node.ID.
 	ID() int64
-	// Held returns nil if the lease cannot have been evicted. It does no I/O.
+	// Held returns nil if the lease cannot have been evicted, and journal.Paused
+	// for a while after it has run out. It does no I/O.
 	Held() error
 	// Renew extends the lease, even one that has lapsed, unless it returns
 	// ErrEvicted. Renew and Leave must not be called concurrently.
@@ -75,8 +80,8 @@ type Log interface {
 
 // An Offer is what a node tells the others whenever it renews.
 type Offer struct {
-	Room    int64 // bytes of memory that it can still fill
-	Willing bool  // to own partitions
+	Capacity int64 // bytes of memory for partitions, with those that it has
+	Willing  bool  // to own partitions
 }
 
 // A Survey is the state of the cluster at one moment.
@@ -93,7 +98,7 @@ type Node struct {
 	Address  string
 	Lease    time.Duration
 	Renewals int64
-	Room     int64
+	Capacity int64
 	Willing  bool
 }
 

@@ -4,24 +4,23 @@ import (
 	"context"
 	"runtime"
 	"slices"
-
-	"github.com/jackc/pgx/v5"
 )
 
 // A commit takes no more records past this.
 const maxCommitBytes = 4 << 20
 
-// One autocommit statement, so that a node that is paused holds no lock.
 // Without FOR SHARE, a deposed owner could commit after its successor had
 // replayed. Asking for the record before keeps a database that has lost
 // commits, in an asynchronous failover, from getting a gap as well.
+// A record that is sent again is written again, so that its commit waits for the standby.
 const appendSQL = `
-	INSERT INTO timerd_journal (partition, epoch, seq, record)
+	INSERT INTO timerd_journal AS stored (partition, epoch, seq, record)
 	SELECT a.partition, a.epoch, a.seq, a.record
 	FROM unnest($1::integer[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bytea[]) AS a (partition, epoch, owner, seq, record)
 	JOIN timerd_partitions p USING (partition, epoch, owner)
 	WHERE a.seq = 1 OR (SELECT true FROM timerd_journal j WHERE j.partition = a.partition AND j.seq = a.seq - 1)
 	FOR SHARE OF p
+	ON CONFLICT (partition, seq) DO UPDATE SET epoch = excluded.epoch WHERE stored.epoch = excluded.epoch
 	RETURNING partition, epoch`
 
 type appendRequest struct {
@@ -79,7 +78,7 @@ func (s *Store) gather(first *appendRequest) []*appendRequest {
 func (s *Store) commit(batch []*appendRequest) {
 	// Those that queued behind a dead link need not wait for a timeout of their own.
 	batch = slices.DeleteFunc(batch, func(r *appendRequest) bool {
-		err := r.log.Held()
+		err := r.log.ended()
 		if err != nil {
 			r.done <- err
 		}
@@ -95,17 +94,18 @@ func (s *Store) commit(batch []*appendRequest) {
 		partitions[i], records[i] = int32(r.log.partition), r.record
 		epochs[i], owners[i], seqs[i] = r.log.epoch, r.log.lease.id, int64(r.seq)
 	}
-	err := s.call(s.ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		rows, _ := conn.Query(ctx, appendSQL, partitions, epochs, owners, seqs, records)
-		var partition int
-		var epoch int64
-		_, err := pgx.ForEachRow(rows, []any{&partition, &epoch}, func() error {
+	var partition int
+	var epoch int64
+	_, err := s.run(s.ctx, statement{
+		sql:  appendSQL,
+		args: []any{partitions, epochs, owners, seqs, records},
+		into: []any{&partition, &epoch},
+		each: func() error {
 			for _, r := range batch {
 				r.stored = r.stored || r.log.partition == partition && r.log.epoch == epoch
 			}
 			return nil
-		})
-		return err
+		},
 	})
 	for _, r := range batch {
 		if err == nil && !r.stored {

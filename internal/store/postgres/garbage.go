@@ -35,16 +35,16 @@ func (l *Log) sweep(ctx context.Context) error {
 	for {
 		var rows, bytes int64
 		var last uint64
-		err := l.store.call(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-			return conn.QueryRow(ctx, `
-				WITH gone AS (
+		_, err := l.store.run(ctx, statement{
+			sql: `WITH gone AS (
 					DELETE FROM timerd_journal WHERE ctid = ANY (ARRAY(
 						SELECT ctid FROM timerd_journal
 						WHERE partition = $1 AND seq >= $2 AND seq < (SELECT first_seq FROM timerd_partitions WHERE partition = $1)
 						ORDER BY seq LIMIT $3))
 					RETURNING seq, octet_length(record) AS bytes)
 				SELECT count(*), coalesce(sum(bytes), 0), coalesce(max(seq), $2) FROM gone`,
-				l.partition, l.swept.Load(), sweepRows).Scan(&rows, &bytes, &last)
+			args: []any{l.partition, l.swept.Load(), sweepRows},
+			into: []any{&rows, &bytes, &last},
 		})
 		if err != nil {
 			return err
@@ -68,8 +68,8 @@ func (s *Store) vacuum() {
 		}
 		s.garbage.bytes.Store(0)
 		ctx, cancel := context.WithTimeout(s.ctx, vacuumTimeout)
-		err := use(ctx, s.pool, func(ctx context.Context, conn *pgx.Conn) error {
-			_, err := conn.Exec(ctx, `VACUUM (SKIP_LOCKED) timerd_journal`)
+		err := s.use(ctx, s.pool, func(conn *pgx.Conn) error {
+			_, err := conn.Exec(ctx, s.qualify(`VACUUM (SKIP_LOCKED) timerd_journal`))
 			return err
 		})
 		cancel()

@@ -7,10 +7,10 @@ import (
 	"math"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 	"go.uber.org/atomic"
 
+	"github.com/timerd/timerd/internal/store/journal"
 	"github.com/timerd/timerd/internal/store/lease"
 )
 
@@ -24,7 +24,9 @@ var (
 	errNotReplayed = errors.New("the journal has not been replayed")
 )
 
-// A Log is a journal.Log: one partition, for one epoch.
+const retryDelay = 20 * time.Millisecond
+
+// A Log is a lease.Log: one partition, for one epoch.
 type Log struct {
 	lease     *Lease
 	store     *Store
@@ -38,39 +40,41 @@ type Log struct {
 	swept    atomic.Uint64 // no record below this is left to delete
 }
 
-// Acquire takes a partition that is free or already this lease's, provided that it is still at p.Epoch.
+// Acquire implements lease.Lease.
 //
 // The update waits for the last owner's appends, which lock the same row, and
 // so follows them in the write-ahead log. Once it has been replicated, so has
 // all that Replay will see, even a commit whose wait for the standby was cut short.
 func (l *Lease) Acquire(ctx context.Context, p lease.Partition) (lease.Log, error) {
 	log := &Log{lease: l, store: l.store, partition: p.Number, epoch: p.Epoch + 1}
-	err := l.store.call(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		return conn.QueryRow(ctx, `
-			UPDATE timerd_partitions p SET owner = $3, epoch = epoch + 1
+	rows, err := l.store.run(ctx, statement{
+		sql: `UPDATE timerd_partitions p SET owner = $3, epoch = epoch + 1
 			WHERE partition = $1 AND epoch = $2
 			  AND EXISTS (SELECT FROM timerd_nodes WHERE id = $3)
 			  AND NOT EXISTS (SELECT FROM timerd_nodes WHERE id = p.owner AND id <> $3)
-			RETURNING first_seq`, p.Number, p.Epoch, l.id).Scan(&log.first)
+			RETURNING first_seq`,
+		args: []any{p.Number, p.Epoch, l.id},
+		into: []any{&log.first},
 	})
-	if errors.Is(err, pgx.ErrNoRows) {
-		return nil, lease.ErrTaken
-	}
 	if err != nil {
 		return nil, err
+	}
+	if rows == 0 {
+		return nil, lease.ErrTaken
 	}
 	return log, nil
 }
 
-// Release frees a partition if it is this lease's at p.Epoch. Log.Close does
-// so too; this is for when that failed, or when Acquire's answer was lost.
+// Release implements lease.Lease.
 func (l *Lease) Release(ctx context.Context, p lease.Partition) error {
-	_, err := l.store.exec(ctx, `UPDATE timerd_partitions SET owner = NULL, epoch = epoch + 1 WHERE partition = $1 AND epoch = $2 AND owner = $3`,
-		p.Number, p.Epoch, l.id)
+	_, err := l.store.run(ctx, statement{
+		sql:  `UPDATE timerd_partitions SET owner = NULL, epoch = epoch + 1 WHERE partition = $1 AND epoch = $2 AND owner = $3`,
+		args: []any{p.Number, p.Epoch, l.id},
+	})
 	return err
 }
 
-// Epoch is the partition's epoch for as long as this Log owns it.
+// Epoch implements lease.Log.
 func (l *Log) Epoch() int64 { return l.epoch }
 
 // Replay implements journal.Log. The timeout bounds the wait for each record.
@@ -83,46 +87,49 @@ func (l *Log) Replay(ctx context.Context, visit func(seq uint64, record []byte) 
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	watchdog := time.AfterFunc(l.store.timeout, func() { cancel(fmt.Errorf("PostgreSQL: %w", context.DeadlineExceeded)) })
+	watchdog := time.AfterFunc(l.store.timeout.Load(), func() { cancel(fmt.Errorf("PostgreSQL: %w", context.DeadlineExceeded)) })
 	defer watchdog.Stop()
 
 	next := l.first
-	var refused error
-	err := use(ctx, l.store.pool, func(ctx context.Context, conn *pgx.Conn) error {
-		// During a failover, this connection may lead to another server than Acquire's did.
-		var owned bool
-		if err := conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM timerd_partitions WHERE partition = $1 AND epoch = $2 AND owner = $3)`,
-			l.partition, l.epoch, l.lease.id).Scan(&owned); err != nil {
-			return err
-		}
-		if !owned {
+	var owned bool
+	var seq uint64
+	var record pgtype.DriverBytes
+	take := func() error {
+		switch {
+		case !owned:
 			return ErrFenced
+		case seq != next:
+			return l.missing(next)
 		}
-		rows, _ := conn.Query(ctx, `SELECT seq, record FROM timerd_journal WHERE partition = $1 AND seq >= $2 ORDER BY seq`, l.partition, next)
-		var seq uint64
-		var record pgtype.DriverBytes
-		_, err := pgx.ForEachRow(rows, []any{&seq, &record}, func() error {
+		return visit(seq, record)
+	}
+	_, err := l.store.transact(ctx, l.store.pool, statement{
+		// During a failover, this connection may lead to another server than Acquire's did.
+		sql:  `SELECT EXISTS (SELECT FROM timerd_partitions WHERE partition = $1 AND epoch = $2 AND owner = $3)`,
+		args: []any{l.partition, l.epoch, l.lease.id},
+		into: []any{&owned},
+	}, statement{
+		sql:  `SELECT seq, record FROM timerd_journal WHERE partition = $1 AND seq >= $2 ORDER BY seq`,
+		args: []any{l.partition, next},
+		into: []any{&seq, &record},
+		each: func() error {
 			watchdog.Stop()
-			if seq != next {
-				refused = l.missing(next)
-			} else {
-				refused = visit(seq, record)
-			}
-			if refused != nil {
-				cancel(refused) // or closing the rows would read them all
-				return refused
+			if err := take(); err != nil {
+				cancel(err) // or closing the rows would read them all
+				return err
 			}
 			next++
-			watchdog.Reset(l.store.timeout)
+			watchdog.Reset(l.store.timeout.Load())
 			return nil
-		})
-		return err
+		},
 	})
 	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case err != nil:
 		return err
+	case !owned:
+		return ErrFenced
 	case next == l.first && l.first > 1:
 		return l.missing(next)
 	}
@@ -135,7 +142,8 @@ func (l *Log) missing(seq uint64) error {
 	return fmt.Errorf("%w: record %d of partition %d is missing", ErrDamaged, seq, l.partition)
 }
 
-// Append implements journal.Log. Once the record is on its way, only the timeout ends the wait.
+// Append implements journal.Log. Once the record is on its way, only the timeout
+// ends the wait. After a failure it is sent again, for as long as a pause may last.
 func (l *Log) Append(ctx context.Context, seq uint64, record []byte) error {
 	if err := l.writable(); err != nil {
 		return err
@@ -143,8 +151,12 @@ func (l *Log) Append(ctx context.Context, seq uint64, record []byte) error {
 	if last := l.last.Load(); seq != last+1 {
 		return fmt.Errorf("record %d cannot follow record %d", seq, last)
 	}
-	if err := l.store.append(ctx, l, seq, record); err != nil {
-		return l.fail(err)
+	err := l.store.append(ctx, l, seq, record)
+	for failed := time.Now(); err != nil; err = l.store.append(ctx, l, seq, record) {
+		if errors.Is(err, ErrFenced) || ctx.Err() != nil || l.ended() != nil || time.Since(failed) > lease.MaxPause {
+			return l.fail(err)
+		}
+		time.Sleep(retryDelay)
 	}
 	l.last.Store(seq)
 	return nil
@@ -159,12 +171,14 @@ func (l *Log) Truncate(ctx context.Context, before uint64) error {
 	if last := l.last.Load(); before > last {
 		return fmt.Errorf("cannot truncate before record %d: the last is %d", before, last)
 	}
-	owned, err := l.store.exec(ctx, `UPDATE timerd_partitions SET first_seq = greatest(first_seq, $4) WHERE partition = $1 AND epoch = $2 AND owner = $3`,
-		l.partition, l.epoch, l.lease.id, before)
+	rows, err := l.store.run(ctx, statement{
+		sql:  `UPDATE timerd_partitions SET first_seq = greatest(first_seq, $4) WHERE partition = $1 AND epoch = $2 AND owner = $3`,
+		args: []any{l.partition, l.epoch, l.lease.id, before},
+	})
 	if err != nil {
 		return err
 	}
-	if !owned {
+	if rows == 0 {
 		return l.fail(ErrFenced)
 	}
 	return l.sweep(ctx)
@@ -174,16 +188,25 @@ func (l *Log) writable() error {
 	if !l.replayed.Load() {
 		return errNotReplayed
 	}
-	return l.Held()
+	return l.ended()
 }
 
-// Held implements journal.Log. Once it has failed, it always does.
+// Held implements journal.Log. Any error but a pause is for good.
 func (l *Log) Held() error {
 	if failure := l.failure.Load(); failure != nil {
 		return *failure
 	}
-	if err := l.lease.Held(); err != nil {
+	err := l.lease.Held()
+	if err != nil && !journal.IsPaused(err) {
 		return l.fail(err)
+	}
+	return err
+}
+
+// ended is Held for writes. They go on during a pause, as the epoch fences them.
+func (l *Log) ended() error {
+	if err := l.Held(); !journal.IsPaused(err) {
+		return err
 	}
 	return nil
 }

@@ -75,7 +75,7 @@ func TestDeposedOwnerIsFenced(t *testing.T) {
 }
 
 func TestTakeoverWaitsForAnAppendInProgress(t *testing.T) {
-	url := pgtest.Shared(t).Database(t)
+	url := pgtest.Shared(t).Database(t) + "&default_transaction_isolation=serializable" // which timerd must overrule
 	old, successor := newNode(t, url), newNode(t, url)
 	log := filled(t, old, 0, 1)
 
@@ -106,7 +106,7 @@ func TestEvictionSparesANodeThatRenewedAndBreaksTheLocksOfOneThatDidNot(t *testi
 	conn, err := frozen.store.pool.Acquire(t.Context())
 	check(t, err)
 	defer conn.Release()
-	_, err = conn.Exec(t.Context(), `SET idle_in_transaction_session_timeout = 0; BEGIN; SELECT FROM timerd_partitions FOR SHARE`)
+	_, err = conn.Value().Exec(t.Context(), `SET idle_in_transaction_session_timeout = 0; BEGIN; SELECT FROM timerd_partitions FOR SHARE`)
 	check(t, err)
 
 	check(t, frozen.Renew(t.Context(), lease.Offer{}))
@@ -119,16 +119,46 @@ func TestEvictionSparesANodeThatRenewedAndBreaksTheLocksOfOneThatDidNot(t *testi
 	journaltest.Expect(t, acquire(t, successor, 0), 1, 1)
 }
 
-func TestLapsedLeaseEndsItsLogsForGood(t *testing.T) {
+// age makes it seem that the last renewal was that long ago. The time has no
+// monotonic reading, so only the wall clock shows it, as after a suspend.
+func age(node *Lease, by time.Duration) { node.setRenewed(time.Now().Round(0).Add(-by)) }
+
+func TestALeaseThatHasJustRunOutPausesItsLogs(t *testing.T) {
+	url := pgtest.Shared(t).Database(t)
+	node := newNode(t, url)
+	log := filled(t, node, 0, 1)
+	for seq, want := range []error{nil, lease.ErrEvicted} {
+		age(node, node.duration-node.duration/50)
+		if err := log.Held(); !journal.IsPaused(err) {
+			t.Fatalf("Held returned %v", err)
+		}
+		journaltest.Append(t, log, uint64(seq+2), uint64(seq+2), 10)
+		answer := make(chan error)
+		go func() { answer <- journal.AwaitHeld(t.Context(), log) }()
+		if want != nil {
+			depose(t, url, node)
+		}
+		expectError(t, node.Renew(t.Context(), lease.Offer{}), want)
+		expectError(t, <-answer, want)
+	}
+}
+
+func TestALeaseThatRanOutLongAgoEndsItsLogsForGood(t *testing.T) {
 	node := newNode(t, pgtest.Shared(t).Database(t))
 	log := filled(t, node, 0, 1)
-	// A time with no monotonic reading: only the wall clock shows it, as after a suspend.
-	longAgo := time.Now().Round(0).Add(-time.Hour)
-	node.renewed.Store(&longAgo)
+	age(node, node.duration+lease.MaxPause)
 	expectError(t, log.Held(), lease.ErrLapsed)
 	check(t, node.Renew(t.Context(), lease.Offer{}))
 	check(t, node.Held())
 	expectError(t, log.Append(t.Context(), 2, nil), lease.ErrLapsed)
+}
+
+func TestARecordWhoseAnswerWasLostIsStoredOnce(t *testing.T) {
+	node := newNode(t, pgtest.Shared(t).Database(t))
+	log := filled(t, node, 0, 1)
+	check(t, node.store.append(t.Context(), log, 2, journaltest.Record(2, 10)))
+	journaltest.Append(t, log, 2, 3, 10)
+	journaltest.Expect(t, acquire(t, node, 0), 1, 3)
 }
 
 func TestMissingRecordsAreNoticed(t *testing.T) {
@@ -167,16 +197,24 @@ func TestOnlyReplicatedAppendsSucceedAndTheySurviveFailover(t *testing.T) {
 	primary := pgtest.New(t)
 	standby := primary.Standby(t)
 	direct := primary.URL("postgres")
+	check(t, primary.Exec(`ALTER DATABASE postgres SET synchronous_commit = off`)) // which timerd must overrule
 	// The standby is named first, and must be passed over.
 	node := newNode(t, pgtest.Via(direct, standby.Addr(), primary.Addr()))
 	log := filled(t, node, 0, 3)
 
 	standby.Stop()
 	result := make(chan error)
-	go func() { result <- log.Append(t.Context(), 4, journaltest.Record(4, 10)) }()
-	await(t, direct, `SELECT count(pg_cancel_backend(pid)) > 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query LIKE '%INSERT INTO timerd_journal%'`)
+	go func() { result <- node.store.append(t.Context(), log, 4, journaltest.Record(4, 10)) }()
+	await(t, direct, `SELECT count(pg_cancel_backend(pid)) > 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep'`)
 	if err := <-result; !strings.Contains(fmt.Sprint(err), "synchronous replication") {
 		t.Fatalf("a commit that no standby has returned %v", err)
+	}
+
+	// The record is in the table now, and sending it again must still wait for the standby.
+	go func() { result <- node.store.append(t.Context(), log, 4, journaltest.Record(4, 10)) }()
+	await(t, direct, `SELECT count(pg_cancel_backend(pid)) > 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep'`)
+	if err := <-result; err == nil {
+		t.Fatal("a second try that no standby has succeeded")
 	}
 
 	primary.Crash()

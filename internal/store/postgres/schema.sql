@@ -13,7 +13,7 @@ CREATE TABLE timerd_nodes (
     joined   timestamptz NOT NULL DEFAULT clock_timestamp(),
     lease    interval    NOT NULL,
     renewals bigint      NOT NULL DEFAULT 0,
-    room     bigint      NOT NULL, -- bytes of memory that it can still fill
+    capacity bigint      NOT NULL, -- bytes of memory that it has for partitions
     willing  boolean     NOT NULL  -- to own partitions
 );
 

@@ -98,7 +98,7 @@ func TestNodesThatStartTogetherAgreeOnOneSchema(t *testing.T) {
 			t.Errorf("opening with %d partitions: %v", partitions, err)
 		}
 	}
-	check(t, pgtest.Query(url, `UPDATE timerd_cluster SET version = 2`))
+	check(t, pgtest.Query(url, `UPDATE timerd_cluster SET version = 3`))
 	_, err := Open(t.Context(), url, Options{})
 	expectError(t, err, ErrNewer)
 }
