@@ -56,6 +56,9 @@ func TestFormat1InPostgreSQLOpensWhole(t *testing.T) {
 			if moved := got.GetDeadlineMs() - want.DeadlineMs; got != nil && moved >= -1 && moved <= 1 { // by rounding
 				got.DeadlineMs = want.DeadlineMs
 			}
+			if want.Queue == "snoozed" { // format 1 stored this, but did not list it
+				want.TickMs = 1799069127430
+			}
 			if !proto.Equal(got, want) {
 				t.Errorf("%s opened as %s", show(want), show(got))
 			}

@@ -73,6 +73,7 @@ type Member struct {
 	mu          sync.Mutex
 	survey      lease.Survey // the last that succeeded
 	surveyError error
+	unheard     []lease.Node // see hear
 	clockOffset time.Duration
 	clockError  error
 	tenures     []*tenure // by partition; nil where there is none

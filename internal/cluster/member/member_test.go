@@ -329,6 +329,22 @@ func TestAPoolerRestartCostsNoPartition(t *testing.T) {
 	w.expectNoLoss(leases, a, b)
 }
 
+func TestALeaseFromADumpIsNeverRoutedTo(t *testing.T) {
+	w := newWorld(t)
+	w.open(w.url).Close()
+	check(t, pgtest.Query(w.url, `
+		INSERT INTO timerd_nodes (id, address, process, lease, capacity, willing) VALUES (1, 'original', '', '1s', 1000, true);
+		UPDATE timerd_partitions SET owner = 1`))
+	a := w.start("a")
+	w.eventually("the copy is served", func() bool {
+		view := a.Owners()
+		if slices.Contains(view.Nodes, "original") || view.Partitions[0].Address == "original" {
+			t.Fatalf("calls would go to the cluster that was dumped: %+v", view)
+		}
+		return a.Status().Owned == testPartitions
+	})
+}
+
 func TestALeaseThatIsTooShortIsRefused(t *testing.T) {
 	w := newWorld(t)
 	if _, err := New(t.Context(), w.open(w.url), Config{Advertise: "a", Lease: time.Millisecond}); !strings.Contains(fmt.Sprint(err), "--lease") {

@@ -204,7 +204,7 @@ func (m *Member) look(ctx context.Context) (lease.Survey, error) {
 		if m.surveyError = err; err != nil {
 			return
 		}
-		m.survey = survey
+		m.hear(survey)
 		candidates := len(eligible(survey.Nodes)) > 0
 		for partition, owner := range plan(survey.Nodes, survey.Partitions) {
 			m.homeless[partition] = candidates && owner == nobody

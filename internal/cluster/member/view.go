@@ -1,11 +1,15 @@
 package member
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/timerd/timerd/internal/store/lease"
+)
 
 // A View is who owns what, as far as one node knows. It can be out of date, and must not be changed.
 type View struct {
 	Partitions []Owner         // by number
-	Nodes      []string        // the addresses of all nodes with a own, sorted
+	Nodes      []string        // the addresses of the nodes with a lease, sorted; our own only once we know which others are alive
 	Changed    <-chan struct{} // closed once there is a different View
 }
 
@@ -20,11 +24,24 @@ type Owner struct {
 // Owners returns the present View. It takes no lock.
 func (m *Member) Owners() View { return *m.view.Load() }
 
+// hear takes in a survey. The leases in the first one may have come from a dump, and their
+// nodes may still serve the original, so no call is sent to one until it renews. The caller holds mu.
+func (m *Member) hear(survey lease.Survey) {
+	if m.survey.Partitions == nil {
+		m.unheard = slices.Clone(survey.Nodes)
+	}
+	m.unheard = slices.DeleteFunc(m.unheard, func(n lease.Node) bool { return !slices.Contains(survey.Nodes, n) })
+	m.survey = survey
+}
+
 // publish rebuilds the View. The caller holds mu.
 func (m *Member) publish() {
 	view := &View{Partitions: make([]Owner, len(m.tenures))}
 	addresses := map[int64]string{}
 	for _, n := range m.survey.Nodes {
+		if slices.Contains(m.unheard, n) || n.Address == m.config.Advertise && len(m.unheard) > 0 {
+			continue
+		}
 		view.Nodes = append(view.Nodes, n.Address)
 		// A call sent to our own address would come back here, whichever node claims it.
 		if n.Address != m.config.Advertise {
