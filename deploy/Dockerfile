@@ -16,8 +16,9 @@ COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /out/timerd /usr/local/bin/timerd
 COPY --from=build --chown=65532:65532 /out/state/ /var/lib/
 USER 65532:65532
-# Timers are kept in timerd-data below this. Mount a volume here.
+# Timers are kept in timerd-data below this. Mount a named volume here; without one, the engine makes its own.
 WORKDIR /var/lib/timerd
+VOLUME /var/lib/timerd
 # On these addresses timerd refuses to start without TLS and authentication, or TIMERD_INSECURE.
 ENV TIMERD_LISTEN=:7070 TIMERD_HTTP=:7071 TIMERD_LOG_FORMAT=json
 EXPOSE 7070 7071

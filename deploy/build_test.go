@@ -33,6 +33,12 @@ func TestTheImagesBuildCommandMakesAStaticStampedBinary(t *testing.T) {
 	}
 }
 
+func TestTheImageKeepsItsTimersInAVolume(t *testing.T) {
+	dockerfile := read("Dockerfile")
+	directories := find(`(?m)^WORKDIR (.*)$`, dockerfile)
+	within(t, directories[len(directories)-1:], find(`(?m)^VOLUME (.*)$`, dockerfile), "is not a volume")
+}
+
 func TestAReleaseUnpacksToAStampedBinary(t *testing.T) {
 	slow(t)
 	dist := shell{dir: t.TempDir()}
@@ -40,6 +46,10 @@ func TestAReleaseUnpacksToAStampedBinary(t *testing.T) {
 	name := "timerd_v1.2.3_" + runtime.GOOS + "_" + runtime.GOARCH
 	dist.run(t, "sha256sum", "--check", "SHA256SUMS")
 	dist.run(t, "tar", "-xzf", name+".tar.gz")
+	files := dist.run(t, "tar", "-tzf", name+".tar.gz")
+	if source := find(`(?m)^(.*(?:\.go|\.sh|_test\..*|Dockerfile.*))$`, files); len(source) > 0 || !strings.Contains(files, "deploy/systemd/timerd.service") {
+		t.Errorf("the archive has %v among:\n%s", source, files)
+	}
 	if version := dist.run(t, filepath.Join(dist.dir, name, "timerd"), "version"); !strings.Contains(version, "v1.2.3") {
 		t.Errorf("the version is %s", version)
 	}

@@ -22,7 +22,9 @@ for platform; do
 	name=timerd_${version}_${GOOS}_$GOARCH
 	deploy/build.sh "$stage/$name/timerd$(go env GOEXE)" "$version"
 	# Tracked files only, so that no key left in the checkout is shipped.
-	git archive HEAD -- LICENSE ':(glob)*.md' docs deploy | tar -x -C "$stage/$name"
+	# The image and these scripts build from source, which an archive does not have.
+	git archive HEAD -- LICENSE README.md CHANGELOG.md docs deploy/grafana deploy/kubernetes deploy/nginx deploy/prometheus deploy/systemd \
+		':(exclude)*_test.*' | tar -x -C "$stage/$name"
 	tar -czf "$dist/$name.tar.gz" --owner=0 --group=0 -C "$stage" "$name"
 	echo "$dist/$name.tar.gz"
 done

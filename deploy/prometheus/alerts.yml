@@ -1,4 +1,5 @@
-# docs/operations.md says what to do about each of these.
+# docs/operations.md says what to do about each of these. A job in a namespace is one server or one cluster;
+# any other label, such as pod, may differ between its nodes.
 groups:
   - name: timerd
     rules:
@@ -8,6 +9,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: 'Prometheus cannot reach {{ or $labels.instance "any timerd" }}.'
+
+      # A node that leaves discovery has no "up" to be 0. Nodes are counted, as one that is replaced returns under another name.
+      # Only a number that held for 10 minutes counts, which the extra node of a rolling update does not.
+      - alert: TimerdNodeMissing
+        expr: |
+          max_over_time(min_over_time(count by (job, namespace) (up{job="timerd"})[10m:1m])[1h:1m])
+            > count by (job, namespace) (up{job="timerd"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus finds fewer timerd nodes than it did in the last hour.
 
       - alert: TimerdNoConsumer
         expr: timerd_queue_oldest_ready_seconds > 60 and timerd_queue_watchers == 0 and timerd_queue_paused == 0
@@ -32,11 +44,23 @@ groups:
           summary: More than 1% of firings on {{ $labels.instance }} are over a second late.
 
       - alert: TimerdDeadLetters
-        expr: sum without (instance, state) (timerd_timers{state="dead"}) > 0
+        expr: sum by (job, namespace, queue) (timerd_timers{state="dead"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: Queue {{ $labels.queue }} has {{ $value }} timers that ran out of attempts.
+
+      # A repeating timer never goes dead: it gives up the tick and moves on.
+      # A queue can get its label with the count already above 0, which increase would miss.
+      - alert: TimerdTicksGivenUp
+        expr: |
+          sum by (job, namespace, queue) (
+            increase(timerd_queue_ticks_given_up_total[1h]) > 0
+              or (timerd_queue_ticks_given_up_total > 0 unless timerd_queue_ticks_given_up_total offset 1h)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: A repeating timer in queue {{ $labels.queue }} ran out of attempts in the last hour, and skipped that tick.
 
       # A sweep starts at a quarter, so only one that cannot keep up leaves half.
       - alert: TimerdZombies
@@ -54,8 +78,18 @@ groups:
         annotations:
           summary: Timers on {{ $labels.instance }} take {{ humanizePercentage $value }} of their memory limit.
 
+      # Growth is refused once the disk cannot hold three times the live data and a margin.
+      - alert: TimerdDiskFilling
+        expr: |
+          (3 * timerd_journal_live_bytes + clamp_max((timerd_disk_bytes + timerd_disk_free_bytes) / 8, 64 * 2^20))
+            / (timerd_disk_bytes + timerd_disk_free_bytes) > 0.75
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Timers on {{ $labels.instance }} need {{ humanizePercentage $value }} of the disk space that they can have.
+
       - alert: TimerdAtLimit
-        expr: increase(timerd_refusals_total{reason=~"MEMORY_FULL|QUEUE_FULL|TOO_MANY_QUEUES|TOO_MANY_STREAMS"}[5m]) > 0
+        expr: increase(timerd_refusals_total{reason=~"DISK_FULL|MEMORY_FULL|QUEUE_FULL|TOO_MANY_QUEUES|TOO_MANY_STREAMS"}[5m]) > 0
         labels: {severity: critical}
         annotations:
           summary: '{{ $labels.instance }} is refusing calls with {{ $labels.reason }}.'
@@ -70,7 +104,7 @@ groups:
   - name: timerd-cluster
     rules:
       - alert: TimerdPartitionsUnserved
-        expr: max without (instance) (timerd_cluster_partitions) - sum without (instance) (timerd_partitions_owned) > 0
+        expr: max by (job, namespace) (timerd_cluster_partitions) - sum by (job, namespace) (timerd_partitions_owned) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -98,7 +132,7 @@ groups:
           summary: The clock of {{ $labels.instance }} is {{ humanizeDuration $value }} from PostgreSQL's.
 
       - alert: TimerdNoSynchronousStandby
-        expr: max without (instance) (timerd_database_synchronous) == 0
+        expr: max by (job, namespace) (timerd_database_synchronous) == 0
         for: 15m
         labels: {severity: warning}
         annotations:

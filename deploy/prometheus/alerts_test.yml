@@ -224,3 +224,87 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: timerd}
             exp_annotations: {summary: "PostgreSQL has no synchronous standby, so its failover can lose timers."}
+
+  - name: nodes with labels of their own are still one cluster, and namespaces are not
+    interval: 1m
+    input_series:
+      - {series: 'timerd_cluster_partitions{job="timerd",namespace="x",instance="a",pod="timerd-0"}', values: 16x20}
+      - {series: 'timerd_cluster_partitions{job="timerd",namespace="x",instance="b",pod="timerd-1"}', values: 16x20}
+      - {series: 'timerd_cluster_partitions{job="timerd",namespace="y",instance="c",pod="timerd-0"}', values: 16x20}
+      - {series: 'timerd_partitions_owned{job="timerd",namespace="x",instance="a",pod="timerd-0"}', values: 8x20}
+      - {series: 'timerd_partitions_owned{job="timerd",namespace="x",instance="b",pod="timerd-1"}', values: 8x20}
+      - {series: 'timerd_partitions_owned{job="timerd",namespace="y",instance="c",pod="timerd-0"}', values: 13x20}
+      - {series: 'timerd_timers{job="timerd",namespace="x",instance="a",pod="timerd-0",queue="(other)",state="dead"}', values: 2x20}
+      - {series: 'timerd_timers{job="timerd",namespace="x",instance="b",pod="timerd-1",queue="(other)",state="dead"}', values: 1x20}
+      - {series: 'timerd_database_synchronous{job="timerd",namespace="x",instance="a",pod="timerd-0"}', values: 0x20}
+      - {series: 'timerd_database_synchronous{job="timerd",namespace="x",instance="b",pod="timerd-1"}', values: 0x20}
+    alert_rule_test:
+      - alertname: TimerdPartitionsUnserved
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: timerd, namespace: "y"}
+            exp_annotations: {summary: "No node serves 3 partitions, so their timers do not fire."}
+      - alertname: TimerdDeadLetters
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: timerd, namespace: x, queue: (other)}
+            exp_annotations: {summary: "Queue (other) has 3 timers that ran out of attempts."}
+      - alertname: TimerdNoSynchronousStandby
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: timerd, namespace: x}
+            exp_annotations: {summary: "PostgreSQL has no synchronous standby, so its failover can lose timers."}
+
+  - name: a node that leaves discovery is missed, and one that is replaced is not
+    interval: 1m
+    input_series:
+      - {series: 'up{job="timerd",namespace="left",pod="a"}', values: 1x120}
+      - {series: 'up{job="timerd",namespace="left",pod="b"}', values: 1x20 stale}
+      - {series: 'up{job="timerd",namespace="rolled",pod="a"}', values: 1x20 stale}
+      - {series: 'up{job="timerd",namespace="rolled",pod="b"}', values: _x17 1x100}
+    alert_rule_test:
+      - {alertname: TimerdNodeMissing, eval_time: 24m, exp_alerts: []}
+      - alertname: TimerdNodeMissing
+        eval_time: 28m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: timerd, namespace: left}
+            exp_annotations: {summary: "Prometheus finds fewer timerd nodes than it did in the last hour."}
+      - {alertname: TimerdNodeMissing, eval_time: 90m, exp_alerts: []}
+
+  - name: a tick that is given up warns for an hour, also if its queue had no label before
+    interval: 1m
+    input_series:
+      - {series: 'timerd_queue_ticks_given_up_total{job="timerd",pod="a",queue="(other)"}', values: 0x10 1x90}
+      - {series: 'timerd_queue_ticks_given_up_total{job="timerd",pod="b",queue="(other)"}', values: 0x10 2x90}
+      - {series: 'timerd_queue_ticks_given_up_total{job="timerd",pod="a",queue="new"}', values: _x11 1x90}
+      - {series: 'timerd_queue_ticks_given_up_total{job="timerd",pod="a",queue="well"}', values: 0x100}
+    alert_rule_test:
+      - {alertname: TimerdTicksGivenUp, eval_time: 9m, exp_alerts: []}
+      - alertname: TimerdTicksGivenUp
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: timerd, queue: (other)}
+            exp_annotations: {summary: "A repeating timer in queue (other) ran out of attempts in the last hour, and skipped that tick."}
+          - exp_labels: {severity: warning, job: timerd, queue: new}
+            exp_annotations: {summary: "A repeating timer in queue new ran out of attempts in the last hour, and skipped that tick."}
+      - {alertname: TimerdTicksGivenUp, eval_time: 80m, exp_alerts: []}
+
+  - name: a disk warns before it refuses, whoever fills it
+    interval: 1m
+    input_series:
+      - {series: 'timerd_journal_live_bytes{instance="a"}', values: 1e9x20}
+      - {series: 'timerd_disk_bytes{instance="a"}', values: 2e9x20}
+      - {series: 'timerd_disk_free_bytes{instance="a"}', values: 8e9x5 1.5e9x15}
+      - {series: 'timerd_refusals_total{instance="a",reason="DISK_FULL"}', values: 0x15 3x5}
+    alert_rule_test:
+      - {alertname: TimerdDiskFilling, eval_time: 10m, exp_alerts: []}
+      - alertname: TimerdDiskFilling
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "Timers on a need 87.63% of the disk space that they can have."}
+      - alertname: TimerdAtLimit
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, reason: DISK_FULL}
+            exp_annotations: {summary: "a is refusing calls with DISK_FULL."}
