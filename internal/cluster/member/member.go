@@ -50,10 +50,8 @@ type Host interface {
 
 // Config says how to join. Advertise is required.
 type Config struct {
-	URL        string // for Join only
-	Advertise  string // where other nodes reach this one
-	Partitions int    // 0 means as many as the cluster has, or 16 for a new one
-	Logger     *slog.Logger
+	Advertise string // where other nodes reach this one
+	Logger    *slog.Logger
 
 	Lease time.Duration    // 0 means DefaultLease; all other timing follows from it
 	Now   func() time.Time // the wall clock to compare with the database's; nil means time.Now
