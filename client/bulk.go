@@ -3,7 +3,7 @@ package client
 import (
 	"context"
 
-	"google.golang.org/protobuf/encoding/protowire"
+	"github.com/timerd/timerd/internal/batch"
 )
 
 // ScheduleMany is Schedule for any number of timers, at many times the speed.
@@ -11,25 +11,25 @@ import (
 // The results match the items one for one. Each item succeeds or fails alone, and if any
 // failed, the error is a [BulkError]. Items that name the same timer may be applied in any order.
 func (c *Client) ScheduleMany(ctx context.Context, items []Schedule) ([]Result, error) {
-	return c.bulk(ctx, schedules, len(items), func(i int, k *call) error { return items[i].encode(k) })
+	return c.bulk(ctx, batch.Schedules, len(items), func(i int, k *call) error { return items[i].encode(k) })
 }
 
 // RescheduleMany is Reschedule for any number of timers, in the manner of [Client.ScheduleMany].
 func (c *Client) RescheduleMany(ctx context.Context, items []Reschedule) ([]Result, error) {
-	return c.bulk(ctx, reschedules, len(items), func(i int, k *call) error { return items[i].encode(k) })
+	return c.bulk(ctx, batch.Reschedules, len(items), func(i int, k *call) error { return items[i].encode(k) })
 }
 
 // StopMany is Stop for any number of timers, in the manner of [Client.ScheduleMany].
 // Its results hold only the outcome.
 func (c *Client) StopMany(ctx context.Context, items []Stop) ([]Result, error) {
-	return c.bulk(ctx, stops, len(items), func(i int, k *call) error { return items[i].encode(k) })
+	return c.bulk(ctx, batch.Stops, len(items), func(i int, k *call) error { return items[i].encode(k) })
 }
 
 // Restore re-creates listed timers with their state, in the manner of [Client.ScheduleMany].
 // Each gets a new generation, and one that was in flight becomes ready.
 // A timer that already exists is kept, and its outcome is other than NotFound.
 func (c *Client) Restore(ctx context.Context, timers []Timer) ([]Result, error) {
-	return c.bulk(ctx, restores, len(timers), func(i int, k *call) error { return timers[i].encode(k) })
+	return c.bulk(ctx, batch.Restores, len(timers), func(i int, k *call) error { return timers[i].encode(k) })
 }
 
 // bulkWindow is how many chunks one bulk call keeps under way. It leaves room for other callers.
@@ -38,7 +38,7 @@ const bulkWindow = maxUnanswered / 2
 // A bulk is one call on many items, sent in chunks. Items go by their index.
 type bulk struct {
 	pipe    *pipe
-	list    protowire.Number
+	list    batch.List
 	encode  func(item int, k *call) error
 	results []Result
 	errs    BulkError // nil until something fails
@@ -53,7 +53,7 @@ type chunk struct {
 	items []int
 }
 
-func (c *Client) bulk(ctx context.Context, list protowire.Number, n int, encode func(int, *call) error) ([]Result, error) {
+func (c *Client) bulk(ctx context.Context, list batch.List, n int, encode func(int, *call) error) ([]Result, error) {
 	b := bulk{pipe: c.pipe, list: list, encode: encode, results: make([]Result, n)}
 	todo := make([]int, n)
 	for i := range todo {

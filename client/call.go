@@ -5,24 +5,8 @@ import (
 	"fmt"
 	"sync"
 
-	"google.golang.org/protobuf/encoding/protowire"
-
 	pb "github.com/timerd/timerd/api/timerd/v1"
-)
-
-// The lists of BatchRequest and BatchResponse, by field number.
-const (
-	schedules protowire.Number = iota + 1
-	reschedules
-	stops
-	acks
-	nacks
-	snoozes
-	extends
-	restores
-	lists
-
-	batchErrors protowire.Number = 15
+	"github.com/timerd/timerd/internal/batch"
 )
 
 // maxItemBytes leaves room in a request for the item's tag and length.
@@ -31,7 +15,7 @@ const maxItemBytes = pb.MaxMessage - 8
 // A call is one caller's share of a Batch request: some items of one list.
 // Between submit and done it belongs to the pipe.
 type call struct {
-	list    protowire.Number
+	list    batch.List
 	wire    frame   // the items; requests are calls laid end to end
 	replies []reply // one per item
 	weight  int     // operations or receipts, as the server counts them
@@ -40,14 +24,17 @@ type call struct {
 
 type reply struct {
 	outcome    pb.Outcome
+	state      pb.State
+	stopped    bool
 	generation uint64
 	deadlineMs int64
+	extended   *pb.ExtendResponse // nil unless some receipt was stale
 	err        error
 }
 
 var calls = sync.Pool{New: func() any { return &call{done: make(chan struct{}, 1)} }}
 
-func newCall(list protowire.Number) *call {
+func newCall(list batch.List) *call {
 	k := calls.Get().(*call)
 	k.list, k.wire, k.replies, k.weight = list, k.wire[:0], k.replies[:0], 0
 	return k
@@ -63,7 +50,21 @@ func (k *call) add(size int) ([]byte, error) {
 	}
 	k.replies = append(k.replies, reply{})
 	k.weight++
-	return k.wire.grow(k.list, size), nil
+	return k.wire.grow(k.list.Number(), size), nil
+}
+
+type message interface {
+	SizeVT() int
+	MarshalToSizedBufferVT([]byte) (int, error)
+}
+
+// addMessage adds m as an item. It moves m to the heap, so the hot paths call add themselves.
+func (k *call) addMessage(m message) error {
+	buf, err := k.add(m.SizeVT())
+	if err == nil {
+		_, err = m.MarshalToSizedBufferVT(buf)
+	}
+	return err
 }
 
 // fail ends k with the same error for every item.
@@ -86,6 +87,15 @@ func (c *Client) roundTrip(ctx context.Context, k *call) (reply, error) {
 	return k.replies[0], nil
 }
 
+// await returns the reply to a submitted call of one item, and consumes the call.
+func (c *Client) await(ctx context.Context, k *call) reply {
+	if err := c.pipe.wait(ctx, k); err != nil {
+		return reply{err: err}
+	}
+	defer calls.Put(k)
+	return k.replies[0]
+}
+
 // do sends a call of one item until it is answered, and consumes it.
 func (c *Client) do(ctx context.Context, k *call) (Result, error) {
 	var r retry
@@ -106,5 +116,5 @@ func (c *Client) do(ctx context.Context, k *call) (Result, error) {
 }
 
 func (r *reply) result() Result {
-	return Result{Outcome: Outcome(r.outcome), Generation: r.generation, Deadline: fromUnixMilli(r.deadlineMs)}
+	return Result{Outcome: Outcome(r.outcome), Generation: r.generation, Deadline: fromUnixMilli(r.deadlineMs), State: State(r.state), Stopped: r.stopped}
 }

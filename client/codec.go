@@ -1,7 +1,6 @@
 package client
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -60,35 +59,6 @@ func (p *framePool) Get(n int) *[]byte {
 }
 
 func (p *framePool) Put(b *[]byte) { p.pool.Put(b) }
-
-var errMalformed = errors.New("the server's reply is malformed")
-
-// each calls visit with every field of f that holds a message.
-func (f frame) each(visit func(field protowire.Number, message []byte) error) error {
-	for len(f) > 0 {
-		field, kind, n := protowire.ConsumeTag(f)
-		if n < 0 {
-			return errMalformed
-		}
-		f = f[n:]
-		if kind != protowire.BytesType {
-			if n = protowire.ConsumeFieldValue(field, kind, f); n < 0 {
-				return errMalformed
-			}
-			f = f[n:]
-			continue
-		}
-		message, n := protowire.ConsumeBytes(f)
-		if n < 0 {
-			return errMalformed
-		}
-		if err := visit(field, message); err != nil {
-			return err
-		}
-		f = f[n:]
-	}
-	return nil
-}
 
 // grow appends a field of size bytes, and returns them to be filled in.
 func (f *frame) grow(field protowire.Number, size int) []byte {

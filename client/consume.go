@@ -2,9 +2,7 @@ package client
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"runtime/debug"
+	"crypto/rand"
 	"sync"
 	"time"
 
@@ -26,62 +24,91 @@ func Prefetch(n int) ConsumeOption { return func(c *consumer) { c.prefetch = n }
 // attempt. It does not limit handlers, whose firings are extended. The default is 30 s.
 func AckTimeout(d time.Duration) ConsumeOption { return func(c *consumer) { c.ackTimeout = d } }
 
-// DrainTimeout is how long running handlers have, once Consume's context ends,
-// before their own context is cancelled. The default is 20 s.
+// DrainTimeout is how long Consume has, once its context ends, to let running handlers finish
+// and to send their answers. Then their own context is cancelled. The default is 20 s.
 func DrainTimeout(d time.Duration) ConsumeOption { return func(c *consumer) { c.drainTimeout = d } }
 
 // OnlyID consumes one timer's firings, ahead of the queue's other consumers.
 func OnlyID(id string) ConsumeOption { return func(c *consumer) { c.id = id } }
 
-// settleTimeout bounds an ack or nack, which must outlive Consume's context.
-const settleTimeout = 30 * time.Second
+// MaxFirings makes Consume return once n firings are handled and the server has their answers.
+// It fetches no more than that, so the rest can still be stopped in time. Zero means no limit.
+func MaxFirings(n uint32) ConsumeOption { return func(c *consumer) { c.maxFirings = n } }
 
 // Consume calls handle for each firing of a queue until ctx ends. Consumers of one queue share
 // its firings. It acks in batches, extends firings whose handlers are slow, and reconnects for
-// as long as it takes.
+// as long as it takes. It never runs one generation of a timer twice at once.
 //
-// When ctx ends, Consume starts no more handlers, waits for those running, sends their acks and
-// returns nil. Firings it had not started go to other consumers and lose no attempt.
+// When ctx ends, Consume hands back the firings that it has not started, which lose no attempt.
+// It waits for the running handlers, sends their answers and returns nil.
 // It returns an error only for what retrying cannot mend, such as a bad queue name or token.
 func (c *Client) Consume(ctx context.Context, queue string, handle Handler, opts ...ConsumeOption) error {
-	w := &consumer{
-		client: c, queue: queue, handle: handle,
-		concurrency: 16, ackTimeout: 30 * time.Second, drainTimeout: 20 * time.Second,
-		parcels: make(map[*parcel]struct{}), ackable: make(chan struct{}, 1),
-	}
-	for _, opt := range opts {
-		opt(w)
-	}
-	if err := w.check(); err != nil {
-		return err
-	}
-	if ctx.Err() != nil {
-		return nil
-	}
-	return w.run(ctx)
+	return c.newConsumer(queue, handle, opts...).run(ctx)
 }
 
+// A consumer is one call of Consume. A firing passes through it in this order:
+// watch.go receives it, workers.go runs its handler, and answers.go tells the server the result.
+// Meanwhile extend.go keeps it from timing out.
 type consumer struct {
 	client                   *Client
 	queue, id                string
+	name                     string // tells the server that a new stream is the same consumer's
 	handle                   Handler
 	concurrency, prefetch    int
 	ackTimeout, drainTimeout time.Duration
+	maxFirings               uint32
 
-	running  context.Context // ends when no more handlers may start
-	handling context.Context // ends when the running ones are out of time
-	workers  sync.WaitGroup
-	ackable  chan struct{} // tells sendAcks that there are some
+	// The stages of stopping, in the order that they end.
+	accepting context.Context // handlers may start
+	wanted    context.Context // the caller's context is live, and nothing has failed for good
+	inTime    context.Context // the drain timeout has not passed
+	connected context.Context // the server may still be told something
+
+	stopAccepting, startDrain context.CancelFunc
+	workers                   sync.WaitGroup
+	answerNow, extendNow      signal
 
 	mu      sync.Mutex
-	wake    sync.Cond            // for idle workers
-	line    []*parcel            // with deliveries not yet started, oldest first
-	started int                  // of line[0]
-	parcels map[*parcel]struct{} // with deliveries not yet settled
-	acks    []receipt
-	hired   int  // workers
-	idle    int  // those waiting on wake
-	calling bool // a worker has been woken or hired, and has yet to look at the line
+	held    map[firingKey]*delivery // from arrival until it is handed back, or its ack is confirmed
+	line    []*delivery             // those not yet started, oldest first
+	outbox  outbox
+	running int    // handlers
+	started uint64 // handlers, ever
+
+	wake          sync.Cond // for idle workers
+	workerCount   int
+	idleWorkers   int
+	workerComing  bool // one has been woken or started, and has yet to look at the line
+	surplusNoted  bool // a timer will release the surplus
+	streamQuota   int  // with maxFirings: how many more the stream will send
+	replaceStream context.CancelFunc
+
+	failure    error // what retrying cannot mend
+	watchErr   error // why there is no stream at present
+	lostAnswer error // why an answer was given up; written by keepAnswering alone
+}
+
+// A signal wakes one goroutine. Signals that it has not yet seen count as one.
+type signal chan struct{}
+
+func (s signal) send() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+func (c *Client) newConsumer(queue string, handle Handler, opts ...ConsumeOption) *consumer {
+	w := &consumer{
+		client: c, queue: queue, name: rand.Text(), handle: handle,
+		concurrency: 16, ackTimeout: 30 * time.Second, drainTimeout: 20 * time.Second,
+		held: make(map[firingKey]*delivery), answerNow: make(signal, 1), extendNow: make(signal, 1),
+	}
+	w.wake.L = &w.mu
+	for _, opt := range opts {
+		opt(w)
+	}
+	return w
 }
 
 func (w *consumer) check() error {
@@ -100,198 +127,63 @@ func (w *consumer) check() error {
 	return checkName(w.queue, w.id)
 }
 
+// lastAnswerTimeout is how long a silent server is waited for once the drain timeout has passed.
+// Without it, the answer of a handler that the timeout has just cancelled would never be sent.
+const lastAnswerTimeout = 250 * time.Millisecond
+
 func (w *consumer) run(ctx context.Context) error {
+	if err := w.check(); err != nil || ctx.Err() != nil {
+		return err
+	}
 	// The stream outlives ctx. Closing it would hand the running firings to other consumers.
-	attached, detach := context.WithCancel(context.WithoutCancel(ctx))
-	running, stop := context.WithCancel(ctx)
-	handling, interrupt := context.WithCancel(attached)
-	defer interrupt()
-	w.running, w.handling, w.wake.L = running, handling, &w.mu
+	connected, disconnect := context.WithCancel(context.WithoutCancel(ctx))
+	inTime, timeOut := context.WithCancel(connected)
+	w.connected, w.inTime = connected, inTime
+	w.wanted, w.startDrain = context.WithCancel(ctx)
+	w.accepting, w.stopAccepting = context.WithCancel(w.wanted)
+	defer w.startDrain()
 
-	var err error
-	var background, acker sync.WaitGroup
-	background.Go(func() {
-		defer stop()
-		err = w.client.watch(attached, &pb.WatchRequest{
-			Queue: w.queue, Id: w.id, MaxInFlight: uint32(w.concurrency + w.prefetch), AckTimeoutMs: millis(w.ackTimeout),
-		}, w.take)
-	})
-	background.Go(func() { w.extend(attached) })
-	acker.Go(func() { w.sendAcks(attached) })
+	handlersDone := make(chan struct{})
+	answering, answersDone := context.WithCancel(connected)
+	var background sync.WaitGroup
+	background.Go(w.watch)
+	background.Go(w.keepExtending)
+	background.Go(func() { defer answersDone(); w.keepAnswering(handlersDone) })
 
-	<-running.Done()
-	outOfTime := time.AfterFunc(w.drainTimeout, interrupt)
-	defer outOfTime.Stop()
+	<-w.accepting.Done()
+	background.Go(func() { defer timeOut(); waitAfter(connected, w.wanted.Done(), w.drainTimeout) })
+	w.extendNow.send() // which tells the server to send no more
 	w.mu.Lock()
+	w.releaseLast(len(w.line))
 	w.wake.Broadcast()
 	w.mu.Unlock()
+
 	w.workers.Wait()
-	close(w.ackable)
-	acker.Wait()
-	detach()
+	close(handlersDone)
+	waitAfter(answering, inTime.Done(), lastAnswerTimeout)
+	disconnect()
 	background.Wait()
-	if errors.Is(err, context.Canceled) {
-		return nil
-	}
-	return err
+	return w.failure
 }
 
-func (w *consumer) take(p *parcel) {
+// waitAfter returns d after start is closed, or as soon as ctx ends.
+func waitAfter(ctx context.Context, start <-chan struct{}, d time.Duration) {
+	select {
+	case <-start:
+	case <-ctx.Done():
+	}
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}
+
+// fail makes Consume drain and return err, unless it has failed already.
+func (w *consumer) fail(err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.parcels[p] = struct{}{}
-	w.line = append(w.line, p)
-	w.maybeCallWorker()
-}
-
-// maybeCallWorker sees to it that some worker is on its way to the line. Each calls the next
-// before it starts a handler, so slow handlers fan out and quick ones need few wake-ups.
-func (w *consumer) maybeCallWorker() {
-	switch {
-	case w.calling || len(w.line) == 0 || w.running.Err() != nil:
-	case w.idle > 0:
-		w.calling = true
-		w.wake.Signal()
-	case w.hired < w.concurrency:
-		w.calling = true
-		w.hired++
-		w.workers.Go(w.work)
+	if w.failure == nil {
+		w.failure = err
 	}
-}
-
-func (w *consumer) work() {
-	var d *delivery
-	defer func() {
-		if d == nil {
-			return
-		}
-		// The handler panicked or called runtime.Goexit. Another worker takes this one's place.
-		verdict := errors.New("the handler ended its goroutine")
-		if v := recover(); v != nil {
-			verdict = fmt.Errorf("panic: %v", v)
-		}
-		w.client.log.Error("timerd: handler failed", "queue", w.queue, "id", d.id, "error", verdict, "stack", string(debug.Stack()))
-		w.handBack(d, verdict)
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.settle(d)
-		w.hired--
-		w.maybeCallWorker()
-	}()
-
-	w.mu.Lock()
-	w.calling = false
-	for d = w.next(); d != nil; d = w.next() {
-		w.mu.Unlock()
-		verdict := w.handle(w.handling, d.firing(w.queue))
-		if verdict != nil {
-			w.handBack(d, verdict)
-		}
-		w.mu.Lock()
-		w.settle(d)
-		if verdict == nil {
-			w.ack(d)
-		}
-	}
-	w.mu.Unlock()
-}
-
-// next waits for a delivery to handle, or returns nil when the consumer is stopping. w.mu is held.
-func (w *consumer) next() *delivery {
-	for w.running.Err() == nil {
-		if len(w.line) == 0 {
-			w.idle++
-			w.wake.Wait()
-			w.idle--
-			w.calling = false
-			continue
-		}
-		p := w.line[0]
-		d := &p.deliveries[w.started]
-		if w.started++; w.started == len(p.deliveries) {
-			w.line[0] = nil
-			w.line, w.started = w.line[1:], 0
-		}
-		if p.lost.Load() {
-			w.settle(d)
-			continue
-		}
-		w.maybeCallWorker()
-		return d
-	}
-	return nil
-}
-
-// settle stops extending d. w.mu is held.
-func (w *consumer) settle(d *delivery) {
-	d.settled, d.payload = true, nil // one slow handler must not pin its neighbours' payloads
-	if d.parcel.unsettled--; d.parcel.unsettled == 0 {
-		delete(w.parcels, d.parcel)
-	}
-}
-
-// ack queues d's receipt. w.mu is held.
-func (w *consumer) ack(d *delivery) {
-	if w.acks = append(w.acks, d.receipt); len(w.acks) == 1 {
-		select {
-		case w.ackable <- struct{}{}:
-		default:
-		}
-	}
-}
-
-func (w *consumer) handBack(d *delivery, verdict error) {
-	if w.handling.Err() != nil && errors.Is(verdict, context.Canceled) {
-		return // cut short by the drain, which is no failure of the firing's
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), settleTimeout)
-	defer cancel()
-	if err := w.client.handBack(ctx, w.queue, d.receipt, verdict); err != nil {
-		w.client.log.Warn("timerd: could not hand a firing back; it will be delivered again", "queue", w.queue, "id", d.id, "error", err)
-	}
-}
-
-// sendAcks sends whatever has gathered while the last acks were under way.
-func (w *consumer) sendAcks(ctx context.Context) {
-	var batch []receipt
-	for range w.ackable {
-		w.mu.Lock()
-		batch, w.acks = w.acks, batch[:0]
-		w.mu.Unlock()
-		ctx, cancel := context.WithTimeout(ctx, settleTimeout)
-		if err := w.client.sendReceipts(ctx, acks, w.queue, batch); err != nil {
-			w.client.log.Warn("timerd: could not ack; firings may be delivered again", "queue", w.queue, "firings", len(batch), "error", err)
-		}
-		cancel()
-	}
-}
-
-// extend restarts the ack timeout of everything held, often enough that one round may fail.
-func (w *consumer) extend(ctx context.Context) {
-	tick := time.NewTicker(w.ackTimeout / 3)
-	defer tick.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
-		}
-		if err := w.client.sendReceipts(ctx, extends, w.queue, w.held()); err != nil && ctx.Err() == nil {
-			w.client.log.Warn("timerd: could not extend; firings may be delivered again", "queue", w.queue, "error", err)
-		}
-	}
-}
-
-func (w *consumer) held() []receipt {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	var receipts []receipt
-	for p := range w.parcels {
-		for i := range p.deliveries {
-			if d := &p.deliveries[i]; !d.settled && !p.lost.Load() {
-				receipts = append(receipts, d.receipt)
-			}
-		}
-	}
-	return receipts
+	w.startDrain()
 }

@@ -136,12 +136,13 @@ func TestADrainFinishesWhatItStartedAndHandsBackTheRest(t *testing.T) {
 	receive(t, started)
 	receive(t, started)
 	stop()
-	if q := counts(t, c); q.Watchers != 1 || q.InFlight < 2 {
-		t.Errorf("running firings were let go: %+v", q)
-	}
+	eventually(t, "those not started are handed back while the others run", func() bool {
+		q := counts(t, c)
+		return q.Ready == 8 && q.InFlight == 2
+	})
 	close(release)
 	receive(t, done)
-	eventually(t, "8 are handed back", func() bool { return counts(t, c).Ready == 8 })
+	eventually(t, "8 are left", func() bool { return counts(t, c).Ready == 8 })
 	if q := counts(t, c); len(started) > 0 || q.Pending+q.InFlight > 0 {
 		t.Errorf("%d more started, leaving %+v", len(started), q)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"unicode/utf8"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -24,6 +25,7 @@ var (
 	ErrTooManyQueues    = sentinel(pb.ReasonTooManyQueues, "too many queues")
 	ErrQueueFull        = sentinel(pb.ReasonQueueFull, "the queue is full")
 	ErrMemoryFull       = sentinel(pb.ReasonMemoryFull, "the server's memory is full")
+	ErrDiskFull         = sentinel(pb.ReasonDiskFull, "the server's disk is full")
 	ErrTooManyStreams   = sentinel(pb.ReasonTooManyStreams, "too many streams")
 	ErrUnauthenticated  = sentinel(pb.ReasonUnauthenticated, "the token is missing or unknown")
 	ErrPermissionDenied = sentinel(pb.ReasonPermissionDenied, "the token does not allow this")
@@ -125,23 +127,37 @@ func fromStatus(ctx context.Context, n *node, err error) error {
 			return &Error{Reason: info.GetReason(), Message: st.Message(), cause: err}
 		}
 	}
-	switch st.Code() {
-	case codes.DeadlineExceeded: // the server saw ctx's deadline pass before we did
+	_, hasDeadline := ctx.Deadline()
+	switch code := st.Code(); {
+	case code == codes.DeadlineExceeded && hasDeadline: // the server saw it pass before we did
 		return context.DeadlineExceeded
-	case codes.Aborted:
+	case code == codes.Aborted:
 		return &Error{Reason: pb.ReasonNotServing, Message: st.Message(), cause: err}
-	case codes.Unauthenticated:
+	case code == codes.Unauthenticated:
 		return &Error{Reason: pb.ReasonUnauthenticated, Message: st.Message(), cause: err}
-	case codes.PermissionDenied:
+	case code == codes.PermissionDenied:
 		return &Error{Reason: pb.ReasonPermissionDenied, Message: st.Message(), cause: err}
-	case codes.Unavailable, codes.Canceled, codes.Internal, codes.Unknown: // how connections and proxies fail
-		return &Error{Reason: reasonUnreachable, Message: fmt.Sprintf("cannot reach timerd at %s: %s", n.addr, st.Message()), cause: err}
+	case code == codes.ResourceExhausted && strings.Contains(st.Message(), "larger than max"): // gRPC's own check
+		return &Error{Reason: pb.ReasonRequestTooLarge, Message: st.Message(), cause: err}
 	}
-	return fmt.Errorf("%s: %w", n.addr, err)
+	// timerd gives a reason with every refusal, so this is the connection or a proxy. They fail with
+	// many codes: a 404 is UNIMPLEMENTED, and a reset stream may be INTERNAL or RESOURCE_EXHAUSTED.
+	return &Error{Reason: reasonUnreachable, Message: fmt.Sprintf("cannot reach timerd at %s: %s", n.addr, st.Message()), cause: err}
 }
 
 // resendable reports whether err means "not applied, and worth trying again".
 func resendable(err error) bool {
 	e, ok := errors.AsType[*Error](err)
 	return ok && (e.Reason == pb.ReasonNotServing || e.Reason == reasonUnreachable) || errors.Is(err, errSplit)
+}
+
+// noRoom reports whether the server refused for want of memory or disk.
+func noRoom(err error) bool {
+	return errors.Is(err, ErrMemoryFull) || errors.Is(err, ErrQueueFull) || errors.Is(err, ErrDiskFull)
+}
+
+// temporary reports whether a consumer should try again after err. All its calls are harmless
+// to repeat, so that includes an unknown outcome.
+func temporary(err error) bool {
+	return resendable(err) || errors.Is(err, ErrUnknownOutcome) || errors.Is(err, ErrTooManyStreams) || noRoom(err)
 }

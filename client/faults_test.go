@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"strconv"
 	"sync"
 	"testing"
 	"time"
 
 	"go.uber.org/atomic"
-	"google.golang.org/grpc"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/client"
@@ -186,16 +184,10 @@ func (n *strandedNode) Batch(stream pb.TimerService_BatchServer) error {
 
 func TestANodeThatOnlyRefusesIsLeftForAnother(t *testing.T) {
 	t.Parallel()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	stranded, server := new(strandedNode), grpc.NewServer()
-	pb.RegisterTimerServiceServer(server, stranded)
-	go func() { _ = server.Serve(listener) }()
-	t.Cleanup(server.Stop)
-
-	good := timerdtest.Start(t)
+	stranded := new(strandedNode)
+	bad, good := serve(t, stranded), timerdtest.Start(t)
 	for i := 0; stranded.refused.Load() == 0; i++ { // a client starts at either address
-		_, err := connect(t, listener.Addr().String()+","+good.Addr).Schedule(t.Context(), later(strconv.Itoa(i)))
+		_, err := connect(t, bad+","+good.Addr).Schedule(t.Context(), later(strconv.Itoa(i)))
 		must(t, err)
 	}
 }

@@ -11,7 +11,9 @@ import (
 
 	"go.uber.org/atomic"
 	"go.uber.org/goleak"
+	"google.golang.org/grpc"
 
+	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/client"
 )
 
@@ -101,10 +103,22 @@ func consume(t *testing.T, c *client.Client, handle client.Handler, opts ...clie
 	return cancel, returned
 }
 
+// serve runs a stand-in for a server, and returns its address.
+func serve(t *testing.T, node pb.TimerServiceServer) string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	server := grpc.NewServer()
+	pb.RegisterTimerServiceServer(server, node)
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(server.Stop)
+	return listener.Addr().String()
+}
+
 // A link is a network between a client and a server, which can lose replies and be cut.
 type link struct {
 	addr string
 	deaf atomic.Bool // replies are dropped
+	down atomic.Bool // new connections are closed
 
 	mu    sync.Mutex
 	conns []net.Conn
@@ -117,6 +131,10 @@ func newLink(t *testing.T, server string) *link {
 	t.Cleanup(func() { _ = listener.Close(); l.cut() })
 	go func() {
 		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
+			if l.down.Load() {
+				_ = near.Close()
+				continue
+			}
 			far, err := net.Dial("tcp", server)
 			if err != nil {
 				_ = near.Close()

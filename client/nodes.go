@@ -14,8 +14,6 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
-
-	pb "github.com/timerd/timerd/api/timerd/v1"
 )
 
 // connectTimeout is how long a silent address may hold up the move to the next.
@@ -24,9 +22,10 @@ const connectTimeout = 5 * time.Second
 // A node is one of the addresses given to New.
 type node struct {
 	addr string
-	conn *grpc.ClientConn
-	api  pb.TimerServiceClient
-	next *node
+	// Watches have a connection of their own. A proxy limits the streams of each
+	// connection, and watchers that took them all would shut out their own acks.
+	calls, watches *grpc.ClientConn
+	next           *node
 }
 
 // nodes is a ring with one node in use. gRPC's own balancers leave a node only when its
@@ -58,7 +57,7 @@ func (ns *nodes) leave(n *node) { ns.current.CompareAndSwap(n, n.next) }
 
 func (ns *nodes) close() {
 	for _, n := range ns.all {
-		_ = n.conn.Close() // fails only if closed already
+		_, _ = n.calls.Close(), n.watches.Close() // they fail only if closed already
 	}
 }
 
@@ -84,7 +83,7 @@ func newNode(addr string, cfg *config) (*node, error) {
 			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
 			MinConnectTimeout: connectTimeout,
 		}),
-		grpc.WithDisableServiceConfig(), // no DNS TXT lookup, and no retry policy but ours
+		grpc.WithDisableServiceConfig(), // no retry policy but ours
 	}
 	if cfg.token != "" {
 		if strings.ContainsFunc(cfg.token, func(r rune) bool { return r <= ' ' || r > '~' }) {
@@ -95,11 +94,16 @@ func newNode(addr string, cfg *config) (*node, error) {
 		}
 		opts = append(opts, grpc.WithPerRPCCredentials(bearer{"authorization": "Bearer " + cfg.token}))
 	}
-	conn, err := grpc.NewClient("dns:///"+addr, append(opts, cfg.dial...)...)
+	// With passthrough, a name is looked up at every dial. gRPC's resolver would keep an address for 30 s.
+	target, opts := "passthrough:///"+addr, append(opts, cfg.dial...)
+	n := &node{addr: addr}
+	if n.calls, err = grpc.NewClient(target, opts...); err == nil {
+		n.watches, err = grpc.NewClient(target, opts...)
+	}
 	if err != nil {
 		return nil, invalid("address %q: %v", addr, err)
 	}
-	return &node{addr: addr, conn: conn, api: pb.NewTimerServiceClient(conn)}, nil
+	return n, nil
 }
 
 func isLoopback(host string) bool {

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"slices"
 	"sync"
@@ -29,8 +30,8 @@ const (
 type pipe struct {
 	open    context.Context
 	nodes   *nodes
-	limit   atomic.Int64  // the most weight that the server is believed to take at once
-	wake    chan struct{} // tells run that there may be something to send
+	limit   atomic.Int64 // the most weight that the server is believed to take at once
+	wake    signal       // tells run that there may be something to send
 	stopped chan struct{}
 
 	mu      sync.Mutex
@@ -40,7 +41,7 @@ type pipe struct {
 }
 
 func newPipe(open context.Context, nodes *nodes) *pipe {
-	p := &pipe{open: open, nodes: nodes, wake: make(chan struct{}, 1), stopped: make(chan struct{})}
+	p := &pipe{open: open, nodes: nodes, wake: make(signal, 1), stopped: make(chan struct{})}
 	p.limit.Store(pb.DefaultMaxBatch)
 	go p.run()
 	return p
@@ -63,7 +64,7 @@ func (p *pipe) submit(k *call) {
 	}
 	p.mu.Unlock()
 	if first {
-		p.signal()
+		p.wake.send()
 	}
 }
 
@@ -90,13 +91,6 @@ func (p *pipe) wait(ctx context.Context, k *call) error {
 		return nil
 	default:
 		return unknownOutcome(ctx.Err())
-	}
-}
-
-func (p *pipe) signal() {
-	select {
-	case p.wake <- struct{}{}:
-	default:
 	}
 }
 
@@ -195,7 +189,7 @@ func (p *pipe) receive(s *stream) {
 	}
 	s.cancel()
 	p.nodes.leave(s.node)
-	err = s.fate(p.open, err)
+	err = s.unansweredError(p.open, err)
 
 	p.mu.Lock()
 	for _, req := range s.unanswered {
@@ -205,7 +199,7 @@ func (p *pipe) receive(s *stream) {
 	}
 	s.unanswered, p.stream = nil, nil
 	p.mu.Unlock()
-	p.signal()
+	p.wake.send()
 }
 
 // answer hands a response to the calls of the oldest request.
@@ -213,7 +207,7 @@ func (p *pipe) answer(s *stream, wire frame) error {
 	p.mu.Lock()
 	if len(s.unanswered) == 0 {
 		p.mu.Unlock()
-		return errMalformed
+		return errors.New("the server answered a request that was not made")
 	}
 	req := s.unanswered[0]
 	p.mu.Unlock()
@@ -234,7 +228,7 @@ func (p *pipe) answer(s *stream, wire frame) error {
 	p.mu.Unlock()
 
 	if backlog {
-		p.signal()
+		p.wake.send()
 	}
 	req.finish()
 	if finished {

@@ -113,7 +113,7 @@ func unary[Req, Resp any](
 	for c.open.Err() == nil {
 		n := c.nodes.current.Load()
 		var reached peer.Peer // gRPC fills it in only if the call got as far as a connection
-		resp, err := method(n.api, ctx, req, grpc.Peer(&reached))
+		resp, err := method(pb.NewTimerServiceClient(n.calls), ctx, req, grpc.Peer(&reached))
 		if err == nil {
 			return resp, nil
 		}

@@ -3,16 +3,14 @@ package client
 import (
 	"sync"
 
-	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/reflect/protoreflect"
-
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/batch"
 )
 
 // A request is the calls that were sent as one BatchRequest.
 type request struct {
 	calls   []*call
-	replies [lists][]*reply // where each item's answer goes, by list and index
+	replies [len(batch.Lists)][]*reply // where each item's answer goes, by list and index
 	weight  int
 
 	refused  bool // some item was answered NOT_SERVING
@@ -26,75 +24,57 @@ func newRequest() *request { return requests.Get().(*request) }
 func (r *request) add(k *call) {
 	r.calls = append(r.calls, k)
 	r.weight += k.weight
+	replies := &r.replies[k.list.Number()-1]
 	for i := range k.replies {
 		k.replies[i] = reply{}
-		r.replies[k.list] = append(r.replies[k.list], &k.replies[i])
+		*replies = append(*replies, &k.replies[i])
 	}
 }
 
 // decode fills in the replies from a BatchResponse.
 func (r *request) decode(wire frame) error {
-	var seen [lists]int
-	err := wire.each(func(list protowire.Number, item []byte) error {
-		switch {
-		case list == batchErrors:
-			return r.decodeError(item)
-		case list >= lists:
-			return nil
-		case seen[list] == len(r.replies[list]):
-			return errMalformed
-		}
-		seen[list]++
-		return r.replies[list][seen[list]-1].decode(list, item)
-	})
-	if err != nil {
-		return err
+	var sent batch.Lengths
+	for i, replies := range r.replies {
+		sent[i] = len(replies)
 	}
-	for list, replies := range r.replies {
-		for _, unseen := range replies[seen[list]:] {
-			if unseen.err == nil {
-				return errMalformed
-			}
-		}
-	}
-	return nil
+	return batch.ReadResponse(wire, sent, func(list batch.List, index int, answer []byte) error {
+		return r.replies[list.Number()-1][index].decode(list, answer)
+	}, r.fail)
 }
 
-func (r *reply) decode(list protowire.Number, item []byte) (err error) {
+func (r *reply) decode(list batch.List, item []byte) (err error) {
 	switch list {
-	case schedules, restores:
+	case batch.Schedules, batch.Restores:
 		var m pb.ScheduleResponse
 		err = m.UnmarshalVT(item)
 		r.outcome, r.generation, r.deadlineMs = m.Previous, m.Generation, m.DeadlineMs
-	case reschedules:
+		r.state, r.stopped = m.State, m.Stopped
+	case batch.Reschedules:
 		var m pb.RescheduleResponse
 		err = m.UnmarshalVT(item)
 		r.outcome, r.generation, r.deadlineMs = m.Outcome, m.Generation, m.DeadlineMs
-	case stops:
+	case batch.Stops:
 		var m pb.StopResponse
 		err = m.UnmarshalVT(item)
 		r.outcome = m.Outcome
+	case batch.Extends:
+		if len(item) > 0 {
+			r.extended = new(pb.ExtendResponse)
+			err = r.extended.UnmarshalVT(item)
+		}
 	}
-	return err // a stale receipt leaves a consumer nothing to do, so those lists are not read
+	return err // in the other lists, a stale receipt leaves a consumer nothing to do
 }
 
-func (r *request) decodeError(item []byte) error {
-	var m pb.Error
-	if err := m.UnmarshalVT(item); err != nil {
-		return err
-	}
-	list := (*pb.BatchRequest)(nil).ProtoReflect().Descriptor().Fields().ByName(protoreflect.Name(m.List))
-	if list == nil || list.Number() >= lists || int64(m.Index) >= int64(len(r.replies[list.Number()])) {
-		return errMalformed
-	}
-	failed := r.replies[list.Number()][m.Index]
-	if m.Reason == pb.ReasonRequestTooLarge && r.weight > 1 {
+// fail notes the error of one item.
+func (r *request) fail(list batch.List, e *pb.Error) {
+	failed := r.replies[list.Number()-1][e.Index]
+	if e.Reason == pb.ReasonRequestTooLarge && r.weight > 1 {
 		r.tooLarge, failed.err = true, errSplit
-		return nil
+		return
 	}
-	r.refused = r.refused || m.Reason == pb.ReasonNotServing
-	failed.err = &Error{Reason: m.Reason, Message: m.Message}
-	return nil
+	r.refused = r.refused || e.Reason == pb.ReasonNotServing
+	failed.err = &Error{Reason: e.Reason, Message: e.Message}
 }
 
 // finish returns the calls to their callers, and r to its pool.

@@ -11,6 +11,8 @@ import (
 const (
 	firstPause   = 2 * time.Millisecond
 	longestPause = 250 * time.Millisecond
+	// longestPauseWhenFull keeps thousands of refused watchers from becoming a load of their own.
+	longestPauseWhenFull = 5 * time.Second
 )
 
 // A retry paces the attempts of one call. Its zero value has seen no failure.
@@ -33,15 +35,15 @@ func (c *Client) again(ctx context.Context, r *retry, err error) error {
 	if time.Since(r.since) >= c.retryFor {
 		return err
 	}
-	if stop := c.sleep(ctx, r); stop != nil {
+	if stop := c.sleep(ctx, r, longestPause); stop != nil {
 		return fmt.Errorf("%w: %w", stop, err)
 	}
 	return nil
 }
 
 // sleep waits longer each time, with jitter so that a fleet of clients does not return as one.
-func (c *Client) sleep(ctx context.Context, r *retry) error {
-	r.pause = min(max(2*r.pause, firstPause), longestPause)
+func (c *Client) sleep(ctx context.Context, r *retry, longest time.Duration) error {
+	r.pause = min(max(2*r.pause, firstPause), longest)
 	select {
 	case <-time.After(r.pause/2 + rand.N(r.pause/2)):
 		return nil
@@ -50,4 +52,38 @@ func (c *Client) sleep(ctx context.Context, r *retry) error {
 	case <-c.open.Done():
 		return ErrClosed
 	}
+}
+
+// An outage paces and logs the attempts of one of a consumer's loops, which never give up.
+type outage struct {
+	consumer *consumer
+	what     string // that cannot be done, such as "receive firings"
+	retry
+	warned time.Time
+}
+
+// wait pauses after a failure. It logs the first, and then one a minute.
+func (o *outage) wait(ctx context.Context, err error) error {
+	const handover = time.Second // a node that refuses for less than this is not worth a warning
+	c := o.consumer.client
+	if o.since.IsZero() {
+		o.since = time.Now()
+	}
+	expected := errors.Is(err, errSplit) || errors.Is(err, ErrNotServing) && time.Since(o.since) < handover
+	if !expected && time.Since(o.warned) > time.Minute {
+		c.log.Warn("timerd: cannot "+o.what+"; still trying", "queue", o.consumer.queue, "error", err)
+		o.warned = time.Now()
+	}
+	if errors.Is(err, ErrTooManyStreams) || noRoom(err) {
+		return c.sleep(ctx, &o.retry, longestPauseWhenFull)
+	}
+	return c.sleep(ctx, &o.retry, longestPause)
+}
+
+// end notes a success.
+func (o *outage) end() {
+	if !o.warned.IsZero() {
+		o.consumer.client.log.Info("timerd: can "+o.what+" again", "queue", o.consumer.queue, "after", time.Since(o.since).Round(time.Millisecond))
+	}
+	o.retry, o.warned = retry{}, time.Time{}
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/batch"
 )
 
 // Schedule describes a new timer. Only Queue and ID are required.
@@ -62,11 +63,15 @@ type Result struct {
 	Outcome    Outcome
 	Generation uint64
 	Deadline   time.Time
+	// State and Stopped are as in [Timer], after Schedule or Restore.
+	// Check them after Keep, which also keeps a timer that is dead or stopped.
+	State   State
+	Stopped bool
 }
 
 // Schedule creates a timer. It returns once the timer would survive a crash.
 func (c *Client) Schedule(ctx context.Context, s Schedule) (Result, error) {
-	k := newCall(schedules)
+	k := newCall(batch.Schedules)
 	if err := s.encode(k); err != nil {
 		return Result{}, err
 	}
@@ -74,19 +79,21 @@ func (c *Client) Schedule(ctx context.Context, s Schedule) (Result, error) {
 }
 
 // Reschedule moves a timer's deadline, keeping its payload and options, and revives a dead
-// one. It supersedes any outstanding firing. A missing timer is the outcome NotFound, not an error.
+// one. It supersedes any outstanding firing. A missing or stopped timer is the outcome NotFound,
+// not an error.
 func (c *Client) Reschedule(ctx context.Context, r Reschedule) (Result, error) {
-	k := newCall(reschedules)
+	k := newCall(batch.Reschedules)
 	if err := r.encode(k); err != nil {
 		return Result{}, err
 	}
 	return c.do(ctx, k)
 }
 
-// Stop cancels a timer. Either it is InTime and nothing is delivered, or it is TooLate and the
-// firing is delivered until acked. A missing timer is the outcome NotFound, not an error.
+// Stop cancels a timer. Either it is InTime and nothing is delivered, or it is TooLate: the firing is
+// delivered until acked, and then the timer ends.
+// A missing timer is the outcome NotFound, not an error.
 func (c *Client) Stop(ctx context.Context, s Stop) (Outcome, error) {
-	k := newCall(stops)
+	k := newCall(batch.Stops)
 	if err := s.encode(k); err != nil {
 		return 0, err
 	}

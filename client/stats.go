@@ -32,6 +32,7 @@ type QueueStats struct {
 	Watchers                       uint32
 	OldestReady                    time.Duration // how long the oldest ready timer has waited
 	Paused                         bool
+	TicksGivenUp                   uint64 // ticks of repeating timers that have run out of attempts since the nodes started
 }
 
 // ShardStats counts the entries of one heap.
@@ -47,7 +48,7 @@ func (c *Client) Stats(ctx context.Context) (Stats, error) {
 	for _, q := range resp.GetQueues() {
 		stats.Queues = append(stats.Queues, QueueStats{
 			Queue: q.Queue, Pending: q.Pending, Ready: q.Ready, InFlight: q.InFlight, Dead: q.Dead,
-			Watchers: q.Watchers, OldestReady: fromMillis(q.OldestReadyMs), Paused: q.Paused,
+			Watchers: q.Watchers, OldestReady: fromMillis(q.OldestReadyMs), Paused: q.Paused, TicksGivenUp: q.TicksGivenUp,
 		})
 	}
 	for _, s := range resp.GetShards() {

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
@@ -17,6 +18,9 @@ import (
 // stuckAfter is how long a node may keep refusing calls before another is tried.
 // It may be the one that has lost its database.
 const stuckAfter = time.Second
+
+// greetTimeout is how long a new stream may wait for its first response.
+const greetTimeout = 2 * connectTimeout
 
 // A stream is one Batch call on one node.
 type stream struct {
@@ -37,7 +41,11 @@ type stream struct {
 func openStream(ctx context.Context, ns *nodes) (*stream, error) {
 	var err error
 	for n, left := ns.current.Load(), len(ns.all); left > 0; n, left = n.next, left-1 {
-		s, failure := greet(ctx, n)
+		s, failure := greet(ctx, n, n.calls)
+		if failure != nil && n.watches.GetState() == connectivity.Ready {
+			// However full a server is, it takes one more stream on a connection that has a watch.
+			s, failure = greet(ctx, n, n.watches)
+		}
 		if failure == nil {
 			ns.current.Store(n)
 			return s, nil
@@ -52,16 +60,16 @@ func openStream(ctx context.Context, ns *nodes) (*stream, error) {
 
 // greet exchanges an empty request before the stream carries calls. Otherwise a stream that
 // a closing server never accepted would look like one that broke with its calls applied.
-func greet(ctx context.Context, n *node) (*stream, error) {
+func greet(ctx context.Context, n *node, conn *grpc.ClientConn) (*stream, error) {
 	streamCtx, cancel := context.WithCancel(ctx)
-	timeout := time.AfterFunc(2*connectTimeout, cancel)
-	rpc, err := n.api.Batch(streamCtx)
+	timeout := time.AfterFunc(greetTimeout, cancel)
+	rpc, err := pb.NewTimerServiceClient(conn).Batch(streamCtx)
 	if err == nil {
 		_ = rpc.Send(&pb.BatchRequest{}) // Recv reports why
 		_, err = rpc.Recv()
 	}
 	if !timeout.Stop() {
-		err = status.Errorf(codes.Unavailable, "no answer in %v", 2*connectTimeout)
+		err = status.Errorf(codes.Unavailable, "no answer in %v", greetTimeout)
 	}
 	if err != nil {
 		cancel()
@@ -70,8 +78,8 @@ func greet(ctx context.Context, n *node) (*stream, error) {
 	return &stream{node: n, rpc: rpc, cancel: cancel}, nil
 }
 
-// fate says what became of the requests left unanswered when s ended with err.
-func (s *stream) fate(open context.Context, err error) error {
+// unansweredError says what became of the requests left unanswered when s ended with err.
+func (s *stream) unansweredError(open context.Context, err error) error {
 	switch {
 	case open.Err() != nil:
 		return unknownOutcome(ErrClosed)

@@ -15,12 +15,17 @@ type Timer struct {
 	State      State
 	Deadline   time.Time
 	WallClock  bool // the deadline follows the wall clock rather than elapsed time
-	Payload    []byte
+	// Stopped says that a Stop came too late. The timer ends with its outstanding firing.
+	Stopped bool
+	// Tick is what a repeating timer's later ticks count from, if that is not Deadline.
+	Tick    time.Time
+	Payload []byte
 	Options
 
 	FailedAttempts uint32
 	LastError      string
 	LastFailed     time.Time
+	TicksGivenUp   uint32 // ticks that have run out of attempts since one was last acked
 }
 
 // Options are the settings that a timer keeps. [Schedule] describes them.
@@ -65,7 +70,7 @@ type Outcome int32
 const (
 	InTime   = Outcome(pb.Outcome_OUTCOME_IN_TIME)   // no consumer has seen that deadline, and none will
 	TooLate  = Outcome(pb.Outcome_OUTCOME_TOO_LATE)  // it was sent to a consumer, or may have been
-	NotFound = Outcome(pb.Outcome_OUTCOME_NOT_FOUND) // there was no such timer
+	NotFound = Outcome(pb.Outcome_OUTCOME_NOT_FOUND) // there was no such timer, or Reschedule found it stopped
 )
 
 // IfExists says what Schedule does when the queue has a timer with that id.
@@ -77,7 +82,8 @@ const (
 	Keep    = IfExists(pb.IfExists_IF_EXISTS_KEEP)        // leave it as it is, and describe it
 	Replace = IfExists(pb.IfExists_IF_EXISTS_REPLACE)     // replace it, and any outstanding firing
 	// Update sets the payload and options, keeps any outstanding firing,
-	// and keeps the deadline unless the period or cron changed.
+	// and keeps the deadline unless the period or cron changed. A stopped repeating timer
+	// resumes its ticks. A dead timer or a stopped one-shot is replaced.
 	Update = IfExists(pb.IfExists_IF_EXISTS_UPDATE)
 )
 
@@ -132,6 +138,8 @@ func timerFromProto(m *pb.Timer) Timer {
 		State:      State(m.GetState()),
 		Deadline:   fromUnixMilli(m.GetDeadlineMs()),
 		WallClock:  m.GetWallClock(),
+		Stopped:    m.GetStopped(),
+		Tick:       fromUnixMilli(m.GetTickMs()),
 		Payload:    m.GetPayload(),
 		Options: Options{
 			Priority:    Priority(o.GetPriority()),
@@ -145,6 +153,7 @@ func timerFromProto(m *pb.Timer) Timer {
 		FailedAttempts: m.GetFailedAttempts(),
 		LastError:      m.GetLastError(),
 		LastFailed:     fromUnixMilli(m.GetLastFailedMs()),
+		TicksGivenUp:   m.GetTicksGivenUp(),
 	}
 }
 
@@ -162,8 +171,8 @@ func (t *Timer) encode(k *call) error {
 	}
 	m := pb.Timer{
 		Queue: t.Queue, Id: t.ID, State: pb.State(t.State), Payload: t.Payload, Options: options,
-		DeadlineMs: unixMilli(t.Deadline), WallClock: t.WallClock,
-		FailedAttempts: t.FailedAttempts, LastError: t.LastError, LastFailedMs: unixMilli(t.LastFailed),
+		DeadlineMs: unixMilli(t.Deadline), WallClock: t.WallClock, Stopped: t.Stopped, TickMs: unixMilli(t.Tick),
+		FailedAttempts: t.FailedAttempts, LastError: t.LastError, LastFailedMs: unixMilli(t.LastFailed), TicksGivenUp: t.TicksGivenUp,
 	}
 	buf, err := k.add(m.SizeVT())
 	if err == nil {

@@ -5,133 +5,131 @@ import (
 	"errors"
 	"time"
 
-	"go.uber.org/atomic"
-	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 )
 
-// A delivery is a firing in this process's hands.
-type delivery struct {
-	receipt
-	payload    []byte
-	deadlineMs int64
-	missed     uint64
-	attempt    uint32
-	overdue    bool
-	settled    bool // guarded by consumer.mu
-	parcel     *parcel
-}
+// watch receives firings through any number of streams, one after another.
+func (w *consumer) watch() {
+	nodes, trouble := w.client.nodes, outage{consumer: w, what: "receive firings"}
+	for w.accepting.Err() == nil {
+		n := nodes.current.Load()
+		err := w.watchNode(n, trouble.end)
 
-// A parcel is the deliveries of one WatchResponse. They are allocated and tracked together.
-type parcel struct {
-	deliveries []delivery
-	unsettled  int          // guarded by consumer.mu
-	lost       *atomic.Bool // the stream has ended, so the server has taken them back
-}
+		// What is waiting is ours still if timerd ended the stream, and not if the connection broke.
+		// Releasing it is right in both cases. What is running goes on being extended.
+		w.mu.Lock()
+		w.releaseLast(len(w.line))
+		if !errors.Is(err, context.Canceled) {
+			w.watchErr = err
+		}
+		w.mu.Unlock()
 
-func (d *delivery) firing(queue string) Firing {
-	return Firing{
-		Queue: queue, ID: d.id, Generation: d.generation, Payload: d.payload,
-		Deadline: fromUnixMilli(d.deadlineMs), Attempt: d.attempt, Missed: d.missed, Overdue: d.overdue,
-	}
-}
-
-func decodeParcel(wire frame, lost *atomic.Bool) (*parcel, error) {
-	const firingsField = 1
-	p := &parcel{lost: lost}
-	// Counting first costs less than growing the slice. The second pass reports any error.
-	_ = wire.each(func(protowire.Number, []byte) error { p.unsettled++; return nil })
-	p.deliveries = make([]delivery, 0, p.unsettled)
-	err := wire.each(func(field protowire.Number, item []byte) error {
-		if field != firingsField {
-			return nil
-		}
-		var m pb.Firing
-		err := m.UnmarshalVT(item)
-		p.deliveries = append(p.deliveries, delivery{
-			receipt: receipt{m.Id, m.Generation, m.Delivery}, payload: m.Payload, deadlineMs: m.DeadlineMs,
-			missed: m.Missed, attempt: m.Attempt, overdue: m.Overdue, parcel: p,
-		})
-		return err
-	})
-	p.unsettled = len(p.deliveries)
-	return p, err
-}
-
-// watch passes a queue's firings to take, through any number of streams,
-// until ctx ends or the server refuses for a reason that waiting will not mend.
-func (c *Client) watch(ctx context.Context, req *pb.WatchRequest, take func(*parcel)) error {
-	const quietFor = time.Second // a planned stop is over sooner, and is not worth a warning
-	var r retry
-	warned := false
-	for {
-		n := c.nodes.current.Load()
-		attached, err := watchNode(ctx, n, req, take)
-		if c.open.Err() != nil {
-			return ErrClosed
-		}
-		passing := resendable(err) || errors.Is(err, ErrUnknownOutcome) ||
-			errors.Is(err, ErrTooManyStreams) || errors.Is(err, ErrMemoryFull)
-		if !passing {
-			return err
-		}
-		c.nodes.leave(n)
-		if attached || r.since.IsZero() {
-			r, warned = retry{since: time.Now()}, false
-		}
-		if !warned && time.Since(r.since) > quietFor {
-			c.log.Warn("timerd: not receiving firings; still trying", "queue", req.Queue, "error", err)
-			warned = true
-		}
-		if err := c.sleep(ctx, &r); err != nil {
-			return err
+		switch {
+		case errors.Is(err, context.Canceled): // by this consumer
+		case w.client.open.Err() != nil:
+			w.fail(ErrClosed)
+		case !temporary(err):
+			w.fail(err)
+		default:
+			nodes.leave(n)
+			_ = trouble.wait(w.accepting, err) // the next round sees why it was cut short
 		}
 	}
 }
 
-func watchNode(ctx context.Context, n *node, req *pb.WatchRequest, take func(*parcel)) (attached bool, err error) {
-	streamCtx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	lost := new(atomic.Bool)
-	defer lost.Store(true)
+// watchNode receives from one stream until it ends. It calls attached on the first response.
+func (w *consumer) watchNode(n *node, attached func()) error {
+	wanted, replace := context.WithCancel(w.connected)
+	defer replace()
+	req := &pb.WatchRequest{
+		Queue: w.queue, Id: w.id, Consumer: w.name, MaxInFlight: uint32(w.concurrency + w.prefetch), AckTimeoutMs: millis(w.ackTimeout),
+	}
+	w.mu.Lock()
+	if w.maxFirings > 0 {
+		req.MaxFirings = w.maxFirings - uint32(w.started)
+	}
+	w.streamQuota, w.replaceStream = int(req.MaxFirings), replace
+	w.mu.Unlock()
+	if w.accepting.Err() != nil {
+		return context.Canceled
+	}
 
-	rpc, err := n.api.Watch(streamCtx, req)
+	// gRPC waits in silence while a proxy allows the connection no more streams.
+	ctx, giveUp := context.WithCancel(wanted)
+	defer giveUp()
+	timeout := time.AfterFunc(greetTimeout, giveUp)
 	var wire frame
+	rpc, err := pb.NewTimerServiceClient(n.watches).Watch(ctx, req)
+	if err == nil {
+		err = rpc.RecvMsg(&wire)
+	}
+	if !timeout.Stop() {
+		err = status.Errorf(codes.Unavailable, "no answer in %v; a proxy may be limiting the streams of a connection", greetTimeout)
+	}
+	if err == nil {
+		attached()
+		w.extendNow.send() // to learn what became of the running firings meanwhile
+	}
 	for err == nil {
-		if err = rpc.RecvMsg(&wire); err != nil {
-			break
-		}
-		attached = true
-		var p *parcel
-		if p, err = decodeParcel(wire, lost); err == nil && p.unsettled > 0 {
-			take(p)
+		var deliveries []delivery
+		if deliveries, err = decodeFirings(wire); err == nil {
+			w.take(deliveries)
+			err = rpc.RecvMsg(&wire)
 		}
 	}
-	return attached, fromStatus(ctx, n, err)
+	return fromStatus(wanted, n, err)
 }
 
-// Wait blocks until one timer fires, acks it and returns it. The timer need not exist yet.
-// Wait is served ahead of the queue's consumers, but a timer that fires before Wait has
-// attached goes to them. A firing that Wait returns is finished, even if this process then
-// dies; for work that must not be lost, use [Client.Consume] with [OnlyID].
-func (c *Client) Wait(ctx context.Context, queue, id string) (Firing, error) {
-	if id == "" {
-		return Firing{}, invalid("id is required")
+// take puts new firings in line.
+func (w *consumer) take(deliveries []delivery) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.watchErr = nil
+	w.streamQuota -= len(deliveries)
+	for i := range deliveries {
+		d := &deliveries[i]
+		if earlier := w.held[d.firingKey]; earlier != nil {
+			// The work in hand answers for this delivery too.
+			earlier.delivery, earlier.attempt, d.payload = d.delivery, d.attempt, nil
+			continue
+		}
+		w.held[d.firingKey] = d
+		w.line = append(w.line, d)
 	}
-	waiting, done := context.WithCancel(ctx)
-	defer done()
-	var fired *Firing
-	err := c.Consume(waiting, queue, func(_ context.Context, f Firing) error {
-		fired = &f
-		done()
-		return nil
-	}, OnlyID(id), Concurrency(1))
-	switch {
-	case fired != nil:
-		return *fired, nil
-	case err != nil:
-		return Firing{}, err
+	if w.accepting.Err() != nil {
+		w.releaseLast(len(w.line))
 	}
-	return Firing{}, ctx.Err()
+	w.maybeCallWorker()
+	w.maybeReleaseSurplus()
+}
+
+// surplus is how many firings are held beyond what the options allow. A new stream knows nothing
+// of handlers that are still running for the last one, so it sends too many. w.mu is held.
+func (w *consumer) surplus() int { return w.running + len(w.line) - w.concurrency - w.prefetch }
+
+// maybeReleaseSurplus lets other consumers have what this one cannot start. w.mu is held.
+func (w *consumer) maybeReleaseSurplus() {
+	// With no other consumer the same firings come straight back, so it must not be done at once.
+	const pause = 100 * time.Millisecond
+	if w.surplusNoted || w.surplus() <= 0 {
+		return
+	}
+	w.surplusNoted = true
+	time.AfterFunc(pause, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.surplusNoted = false
+		w.releaseLast(max(w.surplus(), 0))
+	})
+}
+
+// maybeReplaceStream ends a stream that has sent its quota although MaxFirings is not reached,
+// as happens when some of its firings were released. w.mu is held.
+func (w *consumer) maybeReplaceStream() {
+	if w.maxFirings > 0 && w.replaceStream != nil && w.streamQuota == 0 && len(w.held) == 0 && w.outbox.empty() {
+		w.replaceStream()
+	}
 }
