@@ -3,6 +3,10 @@ package examples
 import (
 	"bufio"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,8 +14,11 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/atomic"
+
 	"github.com/timerd/timerd/client"
 	"github.com/timerd/timerd/internal/cli"
+	"github.com/timerd/timerd/internal/outside"
 	"github.com/timerd/timerd/timerdtest"
 )
 
@@ -21,15 +28,6 @@ func missing(t *testing.T, what string) {
 		t.Fatalf("install %s", what)
 	}
 	t.Skipf("needs %s", what)
-}
-
-func need(t *testing.T, program string) string {
-	t.Helper()
-	path, err := exec.LookPath(program)
-	if err != nil {
-		missing(t, program)
-	}
-	return path
 }
 
 func run(t *testing.T, name string, args ...string) []byte {
@@ -65,18 +63,37 @@ func pythonWithGRPC(t *testing.T) string {
 	return ""
 }
 
-func TestThePythonConsumerAcksAndNacks(t *testing.T) {
+func TestThePythonConsumerAcksAndNacksThroughAFailingProxy(t *testing.T) {
 	t.Parallel()
 	python, stubs, srv := pythonWithGRPC(t), t.TempDir(), timerdtest.Start(t)
-	run(t, need(t, "protoc"), "-I", "../api/timerd/v1", "--python_out", stubs, "--grpc_out", stubs,
-		"--plugin", "protoc-gen-grpc="+need(t, "grpc_python_plugin"), "timerd.proto")
+	run(t, outside.Program(t, "protoc"), "-I", "../api/timerd/v1", "--python_out", stubs, "--grpc_out", stubs,
+		"--plugin", "protoc-gen-grpc="+outside.Program(t, "grpc_python_plugin"), "timerd.proto")
 	_, err := srv.Client.ScheduleMany(t.Context(), []client.Schedule{
 		{Queue: "q", ID: "good", Payload: []byte("hello")},
 		{Queue: "q", ID: "bad", Payload: []byte{0xff}, MaxAttempts: 1},
 	})
 	must(t, err)
 
-	consumer := exec.CommandContext(t.Context(), python, "python/consumer.py", srv.Addr, "q")
+	var plainHTTP2 http.Protocols
+	plainHTTP2.SetUnencryptedHTTP2(true)
+	forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: srv.Addr})
+	forward.Transport = &http.Transport{Protocols: &plainHTTP2}
+	var requests atomic.Int32
+	proxy := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch requests.Inc() {
+		case 1: // the first watch
+			w.WriteHeader(http.StatusNotFound)
+		case 3: // the first answer
+			panic(http.ErrAbortHandler)
+		default:
+			forward.ServeHTTP(w, r)
+		}
+	}))
+	proxy.Config.Protocols = &plainHTTP2
+	proxy.Start()
+	t.Cleanup(proxy.Close)
+
+	consumer := exec.CommandContext(t.Context(), python, "python/consumer.py", proxy.Listener.Addr().String(), "q")
 	consumer.Env = append(os.Environ(), "PYTHONPATH="+stubs)
 	if lines := start(t, consumer); !lines.Scan() || lines.Text() != "good hello" {
 		t.Fatalf("it printed %q", lines.Text())
@@ -87,7 +104,7 @@ func TestThePythonConsumerAcksAndNacks(t *testing.T) {
 
 func TestASortedSetMovesOver(t *testing.T) {
 	t.Parallel()
-	server, redis := need(t, "redis-server"), need(t, "redis-cli")
+	server, redis := outside.Program(t, "redis-server"), outside.Program(t, "redis-cli")
 	dir, err := os.MkdirTemp("", "redis") // t.TempDir is too long for a socket on some systems
 	must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
@@ -98,7 +115,7 @@ func TestASortedSetMovesOver(t *testing.T) {
 	}
 
 	at := time.Now().Add(time.Hour).Truncate(time.Second)
-	add := []string{"-s", socket, "ZADD", "due", fmt.Sprint(at.Unix(), ".5"), `in "seconds"`}
+	add := []string{"-s", socket, "ZADD", "due", fmt.Sprint(at.Unix(), ".5"), `in "seconds"`, "0", "at once"}
 	for i := range 1500 {
 		add = append(add, fmt.Sprint(at.UnixMilli()+int64(i)), fmt.Sprint(i))
 	}
@@ -114,8 +131,17 @@ func TestASortedSetMovesOver(t *testing.T) {
 	stats, err := srv.Client.Stats(t.Context())
 	must(t, err)
 	seconds, last := await(t, srv.Client, "q", `in "seconds"`, exists), await(t, srv.Client, "q", "1499", exists)
-	if stats.Queues[0].Pending != 1501 || seconds.Deadline.Sub(at) != 500*time.Millisecond ||
+	if stats.Queues[0].Pending+stats.Queues[0].Ready != 1502 || seconds.Deadline.Sub(at) != 500*time.Millisecond ||
 		last.Deadline.Sub(at) != 1499*time.Millisecond || string(last.Payload) != "two\nlines" {
 		t.Errorf("imported %+v, with %+v and %+v", stats.Queues, seconds, last)
+	}
+	await(t, srv.Client, "q", "at once", func(t client.Timer) bool { return t.State == client.Ready })
+
+	run(t, redis, "-s", socket, "ZADD", "parked", "inf", "some day")
+	for want, keys := range map[string][2]string{`"some day"`: {"parked", ""}, "no key deu": {"deu", "payloads"}, "no key paylods": {"due", "paylods"}} {
+		out, err := exec.CommandContext(t.Context(), "sh", "redis/zset-lines.sh", keys[0], keys[1], "-s", socket).CombinedOutput()
+		if err == nil || !strings.Contains(string(out), want) {
+			t.Errorf("%q gave %v: %.200s", keys, err, out)
+		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"sync"
 	"testing"
 	"time"
 
@@ -73,18 +74,38 @@ func await(t *testing.T, c *client.Client, queue, id string, ok func(client.Time
 func exists(t client.Timer) bool { return t.ID != "" }
 func gone(t client.Timer) bool   { return t.ID == "" }
 
-func TestOnlyTheUnpaidOrderIsCancelled(t *testing.T) {
+func TestOnlyTheUnpaidOrderIsCancelledHoweverOftenOneIsPaid(t *testing.T) {
 	c, ctx, cancelled := timerdtest.Start(t).Client, t.Context(), make(chan string, 2)
+	var orders sync.Map
+	settle := func(_ context.Context, order, status string) (string, error) {
+		final, _ := orders.LoadOrStore(order, status)
+		return final.(string), nil
+	}
 	must(t, PlaceOrder(ctx, c, "paid", soon))
+	must(t, PayOrder(ctx, c, settle, "paid"))
+	must(t, PayOrder(ctx, c, settle, "paid"))
+	must(t, PlaceOrder(ctx, c, "paid", soon)) // a retry that comes late
 	must(t, PlaceOrder(ctx, c, "unpaid", 2*soon))
-	must(t, PayOrder(ctx, c, "paid"))
 	background(t, func(ctx context.Context) error {
-		return CancelUnpaid(ctx, c, func(order string) error { cancelled <- order; return nil })
+		return CancelUnpaid(ctx, c, settle, func(order string) error { cancelled <- order; return nil })
 	})
 	expect(t, cancelled, "unpaid")
-	if err := PayOrder(ctx, c, "unpaid"); !errors.Is(err, ErrExpired) {
+	if err := PayOrder(ctx, c, settle, "unpaid"); !errors.Is(err, ErrExpired) {
 		t.Errorf("paying a cancelled order gave %v", err)
 	}
+}
+
+func TestAWebhookThatIsRedirectedHasFailed(t *testing.T) {
+	c := timerdtest.Start(t).Client
+	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/login" {
+			http.Redirect(w, r, "/login", http.StatusFound)
+		}
+	}))
+	t.Cleanup(web.Close)
+	must(t, SendWebhook(t.Context(), c, "event-1", []byte("hello")))
+	background(t, func(ctx context.Context) error { return DeliverWebhooks(ctx, c, web.URL) })
+	await(t, c, "webhooks", "event-1", func(t client.Timer) bool { return t.LastError == "302 Found" })
 }
 
 func TestOnlyTheSilentDeviceIsReported(t *testing.T) {

@@ -20,7 +20,11 @@ func SendWebhook(ctx context.Context, c *client.Client, event string, body []byt
 
 // DeliverWebhooks runs until ctx ends.
 func DeliverWebhooks(ctx context.Context, c *client.Client, url string) error {
-	web := &http.Client{Timeout: 10 * time.Second}
+	web := &http.Client{
+		Timeout: 10 * time.Second,
+		// Following a redirect would turn the POST into an empty GET, and count that as delivered.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 	return c.Consume(ctx, "webhooks", func(ctx context.Context, f client.Firing) error {
 		req, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(f.Payload))
 		if err != nil {
