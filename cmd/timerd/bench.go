@@ -18,17 +18,18 @@ import (
 	"github.com/timerd/timerd/client"
 	"github.com/timerd/timerd/internal/cli"
 	"github.com/timerd/timerd/internal/load"
+	"github.com/timerd/timerd/internal/timetext"
 )
 
 type benchCmd struct {
-	Timers      int          `default:"200000" help:"Timers for each throughput step; 0 skips them (default ${default})."`
-	Rate        int          `default:"10000" help:"Timers a second for the lateness step; 0 skips it (default ${default})."`
-	Duration    cli.Duration `default:"5s" help:"How long the lateness step lasts (default ${default})."`
-	Stopped     int          `default:"50" placeholder:"PERCENT" help:"How many of the lateness step's timers are stopped (default ${default})."`
-	PayloadSize int          `default:"32" placeholder:"BYTES" help:"The size of each payload (default ${default})."`
-	BatchSize   int          `default:"500" help:"Timers in each call; 1 makes single calls (default ${default})."`
-	Concurrency int          `default:"8" help:"Calls in flight (default ${default})."`
-	Queue       string       `short:"q" default:"default" help:"What the name of its own queue starts with, to suit a token's prefix."`
+	Timers      int               `default:"200000" help:"Timers for each throughput step; 0 skips them (default ${default})."`
+	Rate        int               `default:"10000" help:"Timers a second for the lateness step; 0 skips it (default ${default})."`
+	Duration    timetext.Duration `default:"5s" help:"How long the lateness step lasts (default ${default})."`
+	Stopped     int               `default:"50" placeholder:"PERCENT" help:"How many of the lateness step's timers are stopped (default ${default})."`
+	PayloadSize int               `default:"32" placeholder:"BYTES" help:"The size of each payload (default ${default})."`
+	BatchSize   int               `default:"500" help:"Timers in each call; 1 makes single calls (default ${default})."`
+	Concurrency int               `default:"8" help:"Calls in flight (default ${default})."`
+	Queue       string            `short:"q" default:"default" help:"What the name of its own queue starts with, to suit a token's prefix."`
 	cli.Common
 }
 

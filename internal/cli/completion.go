@@ -6,6 +6,8 @@ import (
 	"github.com/alecthomas/kong"
 	"github.com/posener/complete"
 	"github.com/willabides/kongplete"
+
+	"github.com/timerd/timerd/internal/spelling"
 )
 
 // Completion is the command that sets up a shell to complete commands and flags.
@@ -39,7 +41,7 @@ func (cmd *Completion) Run() error {
 func MaybeComplete(parser *kong.Kong) {
 	kongplete.Complete(parser, kongplete.WithPredictors(map[string]complete.Predictor{
 		"file":     complete.PredictFiles("*"),
-		"state":    complete.PredictSet(namesOf(states)...),
-		"priority": complete.PredictSet(namesOf(priorities)...),
+		"state":    complete.PredictSet(spelling.Names(spelling.States)...),
+		"priority": complete.PredictSet(spelling.Names(spelling.Priorities)...),
 	}))
 }

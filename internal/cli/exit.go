@@ -12,7 +12,7 @@ const (
 	exitFailed      = 1
 	exitUsage       = 2
 	exitNotFound    = 3
-	exitConflict    = 4 // too late, already exists, or another generation
+	exitConflict    = 4 // too late, already exists, another generation, or kept though dead or stopped
 	exitUnavailable = 5
 	exitUnknown     = 6
 	exitDenied      = 7
@@ -51,6 +51,7 @@ var exits = []struct {
 	{client.ErrPermissionDenied, exitDenied, ""},
 	{client.ErrQueueFull, exitFull, ""},
 	{client.ErrMemoryFull, exitFull, ""},
+	{client.ErrDiskFull, exitFull, ""},
 	{client.ErrTooManyQueues, exitFull, ""},
 	{client.ErrTooManyStreams, exitFull, ""},
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/timerd/timerd/client"
+	"github.com/timerd/timerd/internal/spelling"
 )
 
 // Export is the command that writes timers as JSON Lines.
@@ -49,6 +50,11 @@ func (cmd *Export) Run(ctx context.Context) error {
 		if missing := stats.MissingPartitions; len(missing) > 0 { // a whole queue could be left out
 			return fail(exitUnavailable, "no node answers for partitions %s, so an export would be incomplete; try again shortly", numbers(missing))
 		}
+		if cmd.Queue != "" && len(stats.Queues) == 0 {
+			if err := noSuchQueue(cmd.Queue); err != nil {
+				return err
+			}
+		}
 		var n int
 		err = writeWhole(cmd.File, func(w io.Writer) error {
 			n, err = cmd.write(ctx, c, w, stats.Queues, filter)
@@ -84,10 +90,16 @@ func (cmd *Export) write(ctx context.Context, c *client.Client, w io.Writer, que
 
 	out := bufio.NewWriterSize(w, 256<<10)
 	enc := jsontext.NewEncoder(out)
-	l := new(line)
+	if err := json.MarshalEncode(enc, spelling.Mark{Export: spelling.ExportBegin}); err != nil {
+		return n, err
+	}
+	if err := out.Flush(); err != nil { // so that an import at the end of a pipe knows of any failure from here on
+		return n, err
+	}
+	l := new(spelling.Timer)
 	for _, q := range queues {
 		if q.Paused && whole { // first, so that an import pauses the queue before anything in it can fire
-			if err := json.MarshalEncode(enc, pause{q.Queue, true}); err != nil {
+			if err := json.MarshalEncode(enc, spelling.Pause{Queue: q.Queue, Paused: true}); err != nil {
 				return n, err
 			}
 		}
@@ -96,7 +108,7 @@ func (cmd *Export) write(ctx context.Context, c *client.Client, w io.Writer, que
 				return n, err
 			}
 			t.Generation = 0 // never reused, so an import cannot keep it
-			*l = lineOf(&t)
+			*l = spelling.TimerOf(&t)
 			if err := json.MarshalEncode(enc, l); err != nil {
 				return n, err
 			}
@@ -104,7 +116,7 @@ func (cmd *Export) write(ctx context.Context, c *client.Client, w io.Writer, que
 			bar.Increment()
 		}
 	}
-	return n, out.Flush()
+	return n, cmp.Or(json.MarshalEncode(enc, spelling.Mark{Export: spelling.ExportEnd}), out.Flush())
 }
 
 // writeWhole lets write fill a file that takes path's place only if all went well,

@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/timerd/timerd/client"
+	"github.com/timerd/timerd/internal/spelling"
+	"github.com/timerd/timerd/internal/timetext"
 )
 
 // Filter is the flags that select timers.
@@ -14,15 +16,15 @@ type Filter struct {
 }
 
 func (f *Filter) parse() (client.Filter, error) {
-	state, err := parseEnum("--state", f.State, states)
+	state, err := spelling.ParseState("--state", f.State)
 	filter := client.Filter{IDPrefix: f.Prefix, State: state}
 	if err == nil && f.DueBefore != "" {
-		var within Duration
-		if within.UnmarshalText([]byte(f.DueBefore)) == nil {
-			filter.DueBefore = time.Now().Add(time.Duration(within))
+		if within, notADuration := timetext.ParseDuration(f.DueBefore); notADuration == nil {
+			filter.DueBefore = time.Now().Add(within)
 		} else {
-			filter.DueBefore, err = parseTime(f.DueBefore, time.Local)
+			filter.DueBefore, err = localTimes.Parse(f.DueBefore)
 		}
+		filter.DueBefore = spelling.InRange(filter.DueBefore, 0)
 	}
 	if err != nil {
 		return filter, Usage(err)

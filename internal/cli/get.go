@@ -8,8 +8,11 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/timerd/timerd/client"
+	"github.com/timerd/timerd/internal/spelling"
+	"github.com/timerd/timerd/internal/timetext"
 )
 
 // Get is the command that shows one timer.
@@ -36,28 +39,42 @@ func (cmd *Get) Run(ctx context.Context) error {
 		case err != nil:
 			return err
 		case cmd.JSON:
-			return writeJSON(os.Stdout, lineOf(&t))
+			return writeJSON(os.Stdout, spelling.TimerOf(&t))
 		}
 		rows := [][]string{
 			{"ID", plain(t.ID)},
 			{"Queue", plain(t.Queue)},
-			{"State", t.State.String()},
-			{"Deadline", when(t.Deadline)},
+			{"State", stateOf(&t)},
+			{"Deadline", timetext.Describe(t.Deadline)},
+			{"Tick", describeIfSet(t.Tick)},
 			{"Generation", strconv.FormatUint(t.Generation, 10)},
 			{"Repeats", repeats(&t.Options)},
 			{"Priority", ifSet(t.Priority)},
 			{"Max attempts", ifSet(t.MaxAttempts)},
-			{"Max delay", ifSet(Duration(t.MaxDelay))},
-			{"Grace", ifSet(Duration(t.Grace))},
+			{"Max delay", ifSet(timetext.Duration(t.MaxDelay))},
+			{"Grace", ifSet(timetext.Duration(t.Grace))},
 			{"Failed attempts", ifSet(t.FailedAttempts)},
 			{"Last error", plain(t.LastError)},
+			{"Last failed", describeIfSet(t.LastFailed)},
+			{"Ticks given up", ifSet(t.TicksGivenUp)},
+			{"Payload", plain(string(t.Payload))},
 		}
-		if !t.LastFailed.IsZero() {
-			rows = append(rows, []string{"Last failed", when(t.LastFailed)})
-		}
-		rows = append(rows, []string{"Payload", plain(string(t.Payload))})
 		return printTable(slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" }))
 	})
+}
+
+func stateOf(t *client.Timer) string {
+	if t.Stopped {
+		return t.State.String() + ", stopped"
+	}
+	return t.State.String()
+}
+
+func describeIfSet(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return timetext.Describe(t)
 }
 
 func ifSet[T comparable](value T) string {
@@ -71,7 +88,7 @@ func ifSet[T comparable](value T) string {
 func repeats(o *client.Options) string {
 	switch {
 	case o.Every != 0:
-		return "every " + Duration(o.Every).String()
+		return "every " + timetext.Duration(o.Every).String()
 	case o.Cron != "":
 		return plain(o.Cron + " (" + cmp.Or(o.TimeZone, "UTC") + ")") // people expect their own zone, so say which
 	}

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -11,123 +9,115 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/timerd/timerd/client"
+	"github.com/timerd/timerd/internal/core/calendar"
+	"github.com/timerd/timerd/internal/spelling"
+	"github.com/timerd/timerd/internal/timetext"
 )
 
-const (
-	// A batch is sent while the next is parsed, so memory is a few of these.
-	batchLines = 8000
-	batchBytes = 4 << 20
-	// maxLine fits the largest request with every byte escaped as \u0000.
-	maxLine = 32 << 20
-	// maxShown is how many bad lines are named.
-	maxShown = 20
-)
+// maxShown is how many bad lines are named.
+const maxShown = 20
 
-// Import is the command that reads timers from JSON Lines.
+// Import is the command that reads timers from a file.
 type Import struct {
-	File  string `arg:"" optional:"" default:"-" predictor:"file" help:"What to read (default: standard input)."`
-	Queue string `short:"q" default:"default" help:"The queue for lines that name none."`
+	File          string            `arg:"" optional:"" default:"-" predictor:"file" help:"What to read (default: standard input)."`
+	Queue         string            `short:"q" default:"default" help:"The queue for timers that name none."`
+	Column        map[string]string `mapsep:"none" placeholder:"FIELD=NAME" help:"Read a field from the column with this name. Repeat it for each."`
+	IgnoreUnknown bool              `help:"Leave out the columns that timerd does not know."`
+	TimeZone      string            `placeholder:"ZONE" help:"IANA zone for times and crons that give none (default: local for times, UTC for crons)."`
+	DateOrder     string            `enum:",dmy,mdy" default:"" placeholder:"ORDER" help:"How to read a date such as 03/04/2030: dmy or mdy."`
+	IfExists      string            `enum:"keep,fail,replace,update" default:"keep" help:"If an id is taken: keep, fail, replace or update."`
+	DryRun        bool              `help:"Check the file and show how it is read, without a server."`
 	Common
 }
 
 // Help adds examples to --help.
 func (*Import) Help() string {
-	return `Takes the lines of 'timerd export', and lines written by hand:
+	return `Takes the output of 'timerd export', CSV or TSV with a header, a JSON array, or JSON Lines:
 
 	{"id": "order-42", "in": "30m", "payload": "hello"}
 	{"id": "launch", "at": "2027-03-01 09:00", "queue": "mail"}
 
 Fields are id, queue, in, at, at_ms, payload, payload_base64, every, cron, time_zone, priority,
-max_attempts, max_delay and grace. A timer that already exists is left alone, so it is safe to run again.
-Bad lines are named by number, and the rest are imported.
+max_attempts, max_delay and grace. By default a timer that already exists is left alone, so it is safe to
+run again. Bad lines are named by number, and the rest are imported.
 
 Examples:
 
 	timerd import timers.jsonl
-	timerd import --queue orders < orders.jsonl`
-}
-
-// A batch is some lines of the input, sorted by what they ask for.
-type batch struct {
-	pauses                      []string
-	schedules                   []client.Schedule
-	restores                    []client.Timer
-	scheduleLines, restoreLines []int
-	bad                         []badLine
-	lines, size                 int
-	localTime                   string // how its first time with no zone was understood
-}
-
-type badLine struct {
-	number int
-	err    error
+	timerd import orders.csv --column id=order_no --column at=expires --ignore-unknown --dry-run`
 }
 
 // A tally is the result of an import.
 type tally struct {
-	Imported  int `json:"imported"`
-	Existed   int `json:"existed"`
-	Failed    int `json:"failed"`
-	shown     []badLine
-	localTime string
+	Imported int  `json:"imported"`
+	Existed  int  `json:"existed"`
+	Failed   int  `json:"failed"`
+	Idle     int  `json:"dead_or_stopped,omitzero"` // of those that existed
+	DryRun   bool `json:"dry_run,omitzero"`
+
+	ifExists client.IfExists
+	shown    []badLine
+	named    int // bad lines that shown or a notice accounts for
+	notices  []string
 }
 
-// Run imports the lines and says what became of them.
+// Run imports the timers and says what became of them.
 func (cmd *Import) Run(ctx context.Context) error {
+	p, err := cmd.newParser()
+	if err != nil {
+		return Usage(err)
+	}
 	in, err := openInput(cmd.File)
 	if err != nil {
 		return Usage(err)
 	}
 	defer in.Close()
-	var size int64
-	if info, err := in.Stat(); err == nil && info.Mode().IsRegular() {
-		size = info.Size()
-	}
-	return cmd.with(ctx, func(c *client.Client) error {
+	t := tally{ifExists: p.ifExists, DryRun: cmd.DryRun}
+	load := func(apply func(*batch) error) error {
+		var size int64
+		if info, err := in.Stat(); err == nil && info.Mode().IsRegular() {
+			size = info.Size()
+		}
 		if isTerminal(in) {
 			note("Reading timers from the terminal, one JSON object per line. Ctrl-D ends.")
 		}
-		var t tally
 		bar := startProgress(size, true, !isTerminal(in))
-		err := cmd.load(ctx, c, bar.NewProxyReader(in), &t)
+		err := t.load(ctx, p, bar.NewProxyReader(in), apply)
 		stopProgress(bar)
-
-		if t.localTime != "" { // the same file means something else on another machine
-			note("Times with no offset or time_zone were read as local: %s", t.localTime)
-		}
-		for _, bad := range t.shown {
-			note("line %d: %v", bad.number, bad.err)
-		}
-		if t.Failed > len(t.shown) {
-			note("... and %s more", count(t.Failed-len(t.shown)))
-		}
-		summary := "Imported " + countOf(t.Imported, "timer")
-		if t.Existed > 0 {
-			summary += fmt.Sprintf("; %s already existed", count(t.Existed))
-		}
-		switch printErr := cmd.print(t, "%s", summary); {
-		case err != nil:
-			return fmt.Errorf("the import stopped early, and is safe to run again: %w", err)
-		case t.Failed > 0:
-			return fail(exitFailed, "%s not imported; fix and run again", countOf(t.Failed, "bad line"))
-		default:
-			return printErr
-		}
+		return cmd.report(&t, err)
+	}
+	if cmd.DryRun {
+		return load(t.check)
+	}
+	return cmd.with(ctx, func(c *client.Client) error {
+		return load(func(b *batch) error { return t.send(ctx, c, b) })
 	})
 }
 
-func (cmd *Import) load(ctx context.Context, c *client.Client, in io.Reader, t *tally) error {
+func (cmd *Import) newParser() (p *parser, err error) {
+	p = &parser{
+		cmd: cmd, ifExists: ifExists[cmp.Or(cmd.IfExists, "keep")],
+		times: timetext.Reader{Zone: time.Local, Order: timetext.DateOrder(cmd.DateOrder)},
+	}
+	if p.columns, err = spelling.NewColumns(cmd.Column); err != nil {
+		return nil, fmt.Errorf("--column: %w", err)
+	}
+	if cmd.TimeZone != "" {
+		p.times.Zone, err = calendar.LoadZone(cmd.TimeZone)
+	}
+	return p, err
+}
+
+// load applies each batch while the next is parsed.
+func (t *tally) load(ctx context.Context, p *parser, in io.Reader, apply func(*batch) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	batches := make(chan *batch, 1)
 	var readErr error
 	go func() { // not waited for after a failure: it may be blocked on standard input
 		defer close(batches)
-		readErr = cmd.read(ctx, in, batches)
+		readErr = p.read(ctx, in, batches)
 	}()
 	for {
 		select {
@@ -137,110 +127,117 @@ func (cmd *Import) load(ctx context.Context, c *client.Client, in io.Reader, t *
 			if !ok {
 				return readErr
 			}
-			if err := t.apply(ctx, c, b); err != nil {
-				return err
-			}
-		}
-	}
-}
-
-func (cmd *Import) read(ctx context.Context, in io.Reader, batches chan<- *batch) error {
-	lines := bufio.NewScanner(transform.NewReader(in, unicode.BOMOverride(transform.Nop)))
-	lines.Buffer(make([]byte, 256<<10), maxLine)
-	number, l := 0, new(line)
-	for more := true; more; {
-		b := new(batch)
-		for b.lines < batchLines && b.size < batchBytes {
-			if more = lines.Scan(); !more {
-				break
-			}
-			number++
-			src := bytes.TrimSpace(lines.Bytes())
-			if len(src) == 0 {
-				continue
-			}
-			b.lines, b.size = b.lines+1, b.size+len(src)
-			*l = line{}
-			err := l.parse(src)
-			if err == nil {
-				l.Queue = cmp.Or(l.Queue, cmd.Queue)
-				err = b.add(l, number)
-			}
+			err := apply(b)
+			t.addRemarks(b)
 			if err != nil {
-				b.bad = append(b.bad, badLine{number, err})
+				return fmt.Errorf("the import stopped early: %w", err)
 			}
 		}
-		select {
-		case batches <- b:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
 	}
-	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return fmt.Errorf("line %d is over %d bytes; give each timer a line of its own", number+1, maxLine)
-	}
-	return lines.Err()
 }
 
-func (b *batch) add(l *line, number int) error {
-	switch {
-	case l.Paused && l.ID != "":
-		return errors.New("paused applies to a queue, so it goes on a line with no id")
-	case l.Paused:
-		b.pauses = append(b.pauses, l.Queue)
-	case l.ID == "":
-		return errors.New("it has no id")
-	case l.Deadline != "":
-		t, err := l.timer()
-		if err != nil {
-			return err
-		}
-		b.restores, b.restoreLines = append(b.restores, t), append(b.restoreLines, number)
-	default:
-		s, err := l.schedule()
-		if err != nil {
-			return err
-		}
-		if b.localTime == "" && l.At != "" && l.TimeZone == "" && s.At.Location() == time.Local {
-			b.localTime = fmt.Sprintf("line %d is due %s", number, local(s.At))
-		}
-		s.IfExists = client.Keep
-		b.schedules, b.scheduleLines = append(b.schedules, s), append(b.scheduleLines, number)
-	}
-	return nil
+func (t *tally) addRemarks(b *batch) {
+	slices.SortFunc(b.bad, func(x, y badLine) int { return x.place.Number - y.place.Number })
+	t.Failed += len(b.bad) + b.withUnknown
+	shown := b.bad[:min(len(b.bad), maxShown-len(t.shown))]
+	t.shown, t.named = append(t.shown, shown...), t.named+len(shown)+b.withUnknown
+	t.notices = append(t.notices, b.notices...)
 }
 
-// apply sends b. Its error is one that later lines would meet too.
-func (t *tally) apply(ctx context.Context, c *client.Client, b *batch) error {
+// send applies b. Its error is one that later lines would meet too.
+func (t *tally) send(ctx context.Context, c *client.Client, b *batch) error {
 	for _, queue := range b.pauses {
 		if err := c.Pause(ctx, queue); err != nil {
 			return fmt.Errorf("pausing queue %q: %w", queue, err)
 		}
 	}
 	results, err := c.Restore(ctx, b.restores)
-	if err = t.count(b, b.restoreLines, results, err); err == nil {
-		results, err = c.ScheduleMany(ctx, b.schedules)
-		err = t.count(b, b.scheduleLines, results, err)
+	if err := t.count(b, b.restorePlaces, results, err); err != nil {
+		return err
 	}
-	slices.SortFunc(b.bad, func(x, y badLine) int { return x.number - y.number })
-	t.localTime = cmp.Or(t.localTime, b.localTime)
-	t.Failed += len(b.bad)
-	t.shown = append(t.shown, b.bad[:min(len(b.bad), maxShown-len(t.shown))]...)
-	return err
+	results, err = c.ScheduleMany(ctx, b.schedules)
+	return t.count(b, b.schedulePlaces, results, err)
 }
 
-func (t *tally) count(b *batch, numbers []int, results []client.Result, bulkErr error) (fatal error) {
+func (t *tally) count(b *batch, places []place, results []client.Result, bulkErr error) (fatal error) {
 	for i, r := range results {
 		switch err := itemError(bulkErr, i); {
 		case err == nil && r.Outcome == client.NotFound:
 			t.Imported++
+		case err == nil && t.ifExists == client.Fail: // a restore always keeps
+			b.bad = append(b.bad, badLine{places[i], client.ErrAlreadyExists})
 		case err == nil:
 			t.Existed++
-		case errors.Is(err, client.ErrInvalid), errors.Is(err, client.ErrTooLarge):
-			b.bad = append(b.bad, badLine{numbers[i], err})
+			if r.State == client.Dead || r.Stopped {
+				t.Idle++
+			}
+		case errors.Is(err, client.ErrInvalid), errors.Is(err, client.ErrTooLarge), errors.Is(err, client.ErrAlreadyExists):
+			b.bad = append(b.bad, badLine{places[i], err})
 		case fatal == nil:
-			fatal = fmt.Errorf("line %d: %w", numbers[i], err)
+			fatal = fmt.Errorf("%v: %w", places[i], err)
 		}
 	}
 	return fatal
+}
+
+// check is send for a dry run. It shows the first few timers as they were understood.
+func (t *tally) check(b *batch) error {
+	const examples = 3
+	accept := func(at place, queue, id string, due func() string) {
+		if t.Imported++; t.Imported <= examples {
+			b.notices = append(b.notices, fmt.Sprintf("%v is %s in queue %s, %s", at, plain(id), plain(queue), due()))
+		}
+	}
+	for i := range b.restores {
+		r := &b.restores[i]
+		accept(b.restorePlaces[i], r.Queue, r.ID, func() string { return "due " + timetext.Describe(r.Deadline) })
+	}
+	for i := range b.schedules {
+		s := &b.schedules[i]
+		if s.Cron != "" {
+			if err := calendar.Check(s.Cron, cmp.Or(s.TimeZone, "UTC")); err != nil {
+				b.bad = append(b.bad, badLine{b.schedulePlaces[i], err})
+				continue
+			}
+		}
+		accept(b.schedulePlaces[i], s.Queue, s.ID, func() string {
+			switch {
+			case !s.At.IsZero():
+				return "due " + timetext.Describe(s.At)
+			case s.In != 0:
+				return "due in " + timetext.Duration(max(s.In, 0)).String()
+			}
+			return "repeating " + repeatsOf(s)
+		})
+	}
+	return nil
+}
+
+// report prints the result of an import that ended with err.
+func (cmd *Import) report(t *tally, err error) error {
+	for _, notice := range t.notices {
+		note("%s", notice)
+	}
+	for _, bad := range t.shown {
+		note("%v: %v", bad.place, bad.err)
+	}
+	if t.Failed > t.named {
+		note("... and %s more", count(t.Failed-t.named))
+	}
+	summary := "Imported " + countOf(t.Imported, "timer")
+	if cmd.DryRun {
+		summary = "Would import " + countOf(t.Imported, "timer")
+	}
+	if t.Existed > 0 {
+		what := map[client.IfExists]string{client.Keep: "already existed", client.Replace: "replaced", client.Update: "updated"}
+		summary += fmt.Sprintf("; %s %s", count(t.Existed), what[t.ifExists])
+	}
+	if t.Idle > 0 {
+		summary += fmt.Sprintf(" (%s dead or stopped)", count(t.Idle))
+	}
+	printErr := cmd.print(t, "%s", summary)
+	if err == nil && t.Failed > 0 {
+		return fail(exitFailed, "%s not imported; fix and run again", countOf(t.Failed, "bad line"))
+	}
+	return cmp.Or(err, printErr)
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/timerd/timerd/client"
+	"github.com/timerd/timerd/internal/spelling"
+	"github.com/timerd/timerd/internal/timetext"
 )
 
 // List is the command that shows a queue's timers.
@@ -37,6 +39,9 @@ func (cmd *List) Run(ctx context.Context) error {
 		return err
 	}
 	return cmd.with(ctx, func(c *client.Client) error {
+		if err := refusePattern(ctx, c, cmd.Queue); err != nil {
+			return err
+		}
 		timers := c.List(ctx, cmd.Queue, filter)
 		if cmd.JSON {
 			return cmd.stream(timers)
@@ -49,7 +54,7 @@ func (cmd *List) stream(timers iter.Seq2[client.Timer, error]) error {
 	out, n := bufio.NewWriterSize(os.Stdout, 64<<10), uint(0)
 	for t, err := range timers {
 		if err == nil {
-			err = writeJSON(out, lineOf(&t))
+			err = writeJSON(out, spelling.TimerOf(&t))
 		}
 		if err != nil {
 			return cmp.Or(out.Flush(), err)
@@ -86,11 +91,11 @@ func (cmd *List) table(timers iter.Seq2[client.Timer, error]) error {
 	slices.SortFunc(shown, func(a, b client.Timer) int {
 		return cmp.Or(a.Deadline.Compare(b.Deadline), strings.Compare(a.ID, b.ID))
 	})
-	rows := [][]string{{"ID", "STATE", "DEADLINE", "DUE", "REPEATS", "PRIORITY", "FAILED", "LAST ERROR", "PAYLOAD"}}
+	rows := [][]string{{"ID", "STATE", "DEADLINE", "DUE", "REPEATS", "PRIORITY", "FAILED", "TICKS GIVEN UP", "LAST ERROR", "PAYLOAD"}}
 	for _, t := range shown {
 		rows = append(rows, []string{
-			plain(t.ID), t.State.String(), local(t.Deadline), relative(t.Deadline), repeats(&t.Options),
-			ifSet(t.Priority), ifSet(t.FailedAttempts), brief(t.LastError), string(t.Payload),
+			plain(t.ID), stateOf(&t), timetext.Local(t.Deadline), timetext.Relative(t.Deadline), repeats(&t.Options),
+			ifSet(t.Priority), ifSet(t.FailedAttempts), ifSet(t.TicksGivenUp), brief(t.LastError), string(t.Payload),
 		})
 	}
 	err := printTable(rows)

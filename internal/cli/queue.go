@@ -2,8 +2,10 @@ package cli
 
 import (
 	"context"
+	"strings"
 
 	"github.com/timerd/timerd/client"
+	"github.com/timerd/timerd/internal/spelling"
 )
 
 // Purge is the command that removes many timers.
@@ -34,6 +36,9 @@ func (cmd *Purge) Run(ctx context.Context) error {
 	}
 	return cmd.with(ctx, func(c *client.Client) error {
 		n, err := c.Purge(ctx, client.Purge{Queue: cmd.Queue, Filter: filter, All: cmd.Filter == (Filter{}), DryRun: cmd.DryRun})
+		if err == nil && n == 0 {
+			err = checkExists(ctx, c, cmd.Queue)
+		}
 		if err != nil {
 			return err
 		}
@@ -64,10 +69,13 @@ Example:
 // Run pauses the queue.
 func (cmd *Pause) Run(ctx context.Context) error {
 	return cmd.with(ctx, func(c *client.Client) error {
+		if err := refusePattern(ctx, c, cmd.Queue); err != nil {
+			return err
+		}
 		if err := c.Pause(ctx, cmd.Queue); err != nil {
 			return err
 		}
-		return cmd.print(pause{cmd.Queue, true}, "Paused queue %s; nothing fires until 'timerd resume'", plain(cmd.Queue))
+		return cmd.print(spelling.Pause{Queue: cmd.Queue, Paused: true}, "Paused queue %s; nothing fires until 'timerd resume'", plain(cmd.Queue))
 	})
 }
 
@@ -84,14 +92,41 @@ func (*Resume) Help() string {
 // Run resumes the queue.
 func (cmd *Resume) Run(ctx context.Context) error {
 	return cmd.with(ctx, func(c *client.Client) error {
+		if err := refusePattern(ctx, c, cmd.Queue); err != nil {
+			return err
+		}
 		if err := c.Resume(ctx, cmd.Queue); err != nil {
 			return err
 		}
-		return cmd.print(pause{cmd.Queue, false}, "Resumed queue %s", plain(cmd.Queue))
+		return cmd.print(spelling.Pause{Queue: cmd.Queue}, "Resumed queue %s", plain(cmd.Queue))
 	})
 }
 
-type pause struct {
-	Queue  string `json:"queue"`
-	Paused bool   `json:"paused"`
+// checkExists explains why a command found nothing, if that is because there is no such queue.
+func checkExists(ctx context.Context, c *client.Client, queue string) error {
+	stats, err := statsOf(ctx, c, queue)
+	if err != nil || len(stats.Queues) > 0 || len(stats.MissingPartitions) > 0 {
+		return nil // a token may not be allowed to look
+	}
+	return noSuchQueue(queue)
+}
+
+// refusePattern fails for a name such as '*', unless some queue really has it.
+func refusePattern(ctx context.Context, c *client.Client, queue string) error {
+	if !looksLikePattern(queue) {
+		return nil
+	}
+	return checkExists(ctx, c, queue)
+}
+
+func looksLikePattern(queue string) bool { return strings.ContainsAny(queue, "*?") }
+
+// noSuchQueue is an error only for a pattern. A queue ceases to exist whenever it is
+// empty, and a script that cleans up must not fail for that.
+func noSuchQueue(queue string) error {
+	if looksLikePattern(queue) {
+		return fail(exitNotFound, "there is no queue named %s, and --queue takes no patterns; 'timerd stats' lists the queues", plain(queue))
+	}
+	note("There is no queue named %s at present; 'timerd stats' lists the queues.", plain(queue))
+	return nil
 }

@@ -6,13 +6,17 @@ import (
 	"time"
 
 	"github.com/timerd/timerd/client"
+	"github.com/timerd/timerd/internal/spelling"
+	"github.com/timerd/timerd/internal/timetext"
 )
 
 // Reschedule is the command that moves a deadline.
 type Reschedule struct {
 	ID string `arg:"" optional:"" help:"The timer to move."`
 	Deadline
-	Dead         bool   `xor:"which" help:"Instead of one timer, revive every dead timer of the queue."`
+	Dead         bool   `xor:"which" help:"Instead of one timer, revive every dead timer of the queue, at once unless told when."`
+	Prefix       string `placeholder:"TEXT" help:"With --dead: only timers whose id starts with this."`
+	TimeZone     string `placeholder:"ZONE" help:"IANA zone for --at (default local)."`
 	IfGeneration uint64 `xor:"which" placeholder:"N" help:"Fail unless the timer has this generation."`
 	InQueue
 }
@@ -24,7 +28,7 @@ func (*Reschedule) Help() string {
 Examples:
 
 	timerd reschedule order-42 --in 1h
-	timerd reschedule --queue webhooks --dead --in 0s`
+	timerd reschedule --queue webhooks --dead --prefix order-`
 }
 
 // Run moves the timer and shows its deadline as understood.
@@ -34,11 +38,15 @@ func (cmd *Reschedule) Run(ctx context.Context) error {
 	switch {
 	case cmd.Dead == (cmd.ID != ""):
 		err = errors.New("give either a timer's id or --dead")
+	case cmd.Prefix != "" && !cmd.Dead:
+		err = errors.New("--prefix goes with --dead")
 	case cmd.In != nil:
 		move.In = time.Duration(*cmd.In)
 	case cmd.At != "":
-		move.At, err = parseTime(cmd.At, time.Local)
-	default:
+		var s client.Schedule
+		s, err = (&spelling.Timer{At: cmd.At, Options: spelling.Options{TimeZone: cmd.TimeZone}}).Schedule(localTimes)
+		move.At = s.At
+	case !cmd.Dead:
 		err = errors.New("say when, with --in or --at; --in 0s means now")
 	}
 	if err != nil {
@@ -53,12 +61,20 @@ func (cmd *Reschedule) Run(ctx context.Context) error {
 		case err != nil:
 			return err
 		case r.Outcome == client.NotFound:
-			return cmd.refuse(changeOf(cmd.Queue, cmd.ID, r), cmd.notFound(cmd.ID))
+			return cmd.refuse(spelling.ChangeOf(cmd.Queue, cmd.ID, r), cmd.explainNotFound(ctx, c))
 		case r.Outcome == client.TooLate && !cmd.JSON:
 			note("Its earlier deadline had already fired; it will fire again.")
 		}
-		return cmd.print(changeOf(cmd.Queue, cmd.ID, r), "Rescheduled %s: due %s", cmd.name(cmd.ID), when(r.Deadline))
+		return cmd.print(spelling.ChangeOf(cmd.Queue, cmd.ID, r), "Rescheduled %s: due %s", cmd.name(cmd.ID), timetext.Describe(r.Deadline))
 	})
+}
+
+// explainNotFound tells a stopped timer from a missing one, if the token may look.
+func (cmd *Reschedule) explainNotFound(ctx context.Context, c *client.Client) error {
+	if t, _ := c.Get(ctx, cmd.Queue, cmd.ID); t.Stopped {
+		return fail(exitNotFound, "%s was stopped, which is final; start it anew with 'timerd schedule --if-exists replace'", cmd.name(cmd.ID))
+	}
+	return cmd.notFound(cmd.ID)
 }
 
 // revive moves each dead timer, unless it has changed since it was listed.
@@ -78,7 +94,7 @@ func (cmd *Reschedule) revive(ctx context.Context, c *client.Client, move client
 		moves = moves[:0]
 		return nil
 	}
-	for t, err := range c.List(ctx, cmd.Queue, client.Filter{State: client.Dead}) {
+	for t, err := range c.List(ctx, cmd.Queue, client.Filter{State: client.Dead, IDPrefix: cmd.Prefix}) {
 		move.ID, move.IfGeneration = t.ID, t.Generation
 		if moves = append(moves, move); err == nil && len(moves) == batchLines {
 			err = flush()
@@ -89,6 +105,11 @@ func (cmd *Reschedule) revive(ctx context.Context, c *client.Client, move client
 	}
 	if err := flush(); err != nil {
 		return err
+	}
+	if revived == 0 {
+		if err := checkExists(ctx, c, cmd.Queue); err != nil {
+			return err
+		}
 	}
 	return cmd.print(struct {
 		Queue   string `json:"queue"`

@@ -6,16 +6,22 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/client"
+	"github.com/timerd/timerd/internal/spelling"
+	"github.com/timerd/timerd/internal/timetext"
 )
 
 // Deadline is the two ways to give one.
 type Deadline struct {
-	In *Duration `xor:"deadline" placeholder:"DURATION" help:"Fire after this long, such as 90s, 1h30m or 7d."`
-	At string    `xor:"deadline" placeholder:"TIME" help:"Fire at this time: RFC 3339, or local as '2027-03-01 09:00'."`
+	In *timetext.Duration `xor:"deadline" placeholder:"DURATION" help:"Fire after this long, such as 90s, 1h30m, 7d or '2 hours'."`
+	At string             `xor:"deadline" placeholder:"TIME" help:"Fire at this time, such as '2027-03-01 09:00', 'tomorrow 09:00', RFC 3339 or @1893456000."`
 }
+
+// localTimes reads the times that flags give.
+var localTimes = timetext.Reader{Zone: time.Local}
 
 // Schedule is the command that creates a timer.
 type Schedule struct {
@@ -24,7 +30,7 @@ type Schedule struct {
 	Payload     string `xor:"payload" placeholder:"TEXT" help:"What the consumer receives."`
 	PayloadFile string `xor:"payload" placeholder:"FILE" predictor:"file" help:"Read the payload from a file, or - for standard input."`
 	IfExists    string `enum:"fail,keep,replace,update" default:"fail" help:"If the id is taken: fail, keep, replace, or update (new payload and options, same deadline)."`
-	Options
+	spelling.Options
 	InQueue
 }
 
@@ -41,26 +47,13 @@ func (*Schedule) Help() string {
 
 var ifExists = map[string]client.IfExists{"fail": client.Fail, "keep": client.Keep, "replace": client.Replace, "update": client.Update}
 
-// A change is the JSON result of schedule, reschedule and stop.
-type change struct {
-	Queue      string `json:"queue"`
-	ID         string `json:"id"`
-	Outcome    string `json:"outcome"`
-	Generation uint64 `json:"generation,omitzero,string"`
-	Deadline   string `json:"deadline,omitzero"`
-}
-
-func changeOf(queue, id string, r client.Result) change {
-	return change{queue, id, r.Outcome.String(), r.Generation, stamp(r.Deadline)}
-}
-
 // Run schedules the timer and shows its deadline as understood.
 func (cmd *Schedule) Run(ctx context.Context) error {
 	if cmd.In == nil && cmd.At == "" && cmd.Every == 0 && cmd.Cron == "" {
 		return fail(exitUsage, "say when, with --in, --at, --every or --cron; for example: timerd schedule %s --in 30s", plain(cmd.ID))
 	}
-	l := line{Queue: cmd.Queue, ID: text(cmd.ID), In: cmd.In, At: cmd.At, Options: cmd.Options, Payload: Payload{Text: text(cmd.Payload)}}
-	s, err := l.schedule()
+	t := spelling.Timer{Queue: cmd.Queue, ID: cmd.ID, In: cmd.In, At: cmd.At, Options: cmd.Options, Payload: spelling.Payload{Text: cmd.Payload}}
+	s, err := t.Schedule(localTimes)
 	if err == nil && cmd.PayloadFile != "" {
 		s.Payload, err = readPayload(cmd.PayloadFile)
 	}
@@ -77,16 +70,34 @@ func (cmd *Schedule) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		result := spelling.ChangeOf(cmd.Queue, cmd.ID, r)
+		if r.State == client.Dead || r.Stopped {
+			return cmd.refuse(result, fail(exitConflict, "kept %s, which is %s; --if-exists update starts it anew", cmd.name(cmd.ID), whyIdle(r)))
+		}
 		verb := "Scheduled"
 		if r.Outcome != client.NotFound {
 			verb = map[client.IfExists]string{client.Keep: "Kept", client.Replace: "Replaced", client.Update: "Updated"}[s.IfExists]
 		}
-		due := when(r.Deadline)
-		if again := repeats(&client.Options{Every: s.Every, Cron: s.Cron, TimeZone: s.TimeZone}); again != "" && verb != "Kept" {
+		due := timetext.Describe(r.Deadline)
+		if verb == "Kept" && r.State != client.Pending {
+			due += ", " + r.State.String()
+		}
+		if again := repeatsOf(&s); again != "" && verb != "Kept" {
 			due += ", repeating " + again
 		}
-		return cmd.print(changeOf(cmd.Queue, cmd.ID, r), "%s %s: due %s", verb, cmd.name(cmd.ID), due)
+		return cmd.print(result, "%s %s: due %s", verb, cmd.name(cmd.ID), due)
 	})
+}
+
+func whyIdle(r client.Result) string {
+	if r.State == client.Dead {
+		return "dead, and will not fire"
+	}
+	return "stopped, and ends with the firing that it has sent"
+}
+
+func repeatsOf(s *client.Schedule) string {
+	return repeats(&client.Options{Every: s.Every, Cron: s.Cron, TimeZone: s.TimeZone})
 }
 
 // name is a timer's name in a sentence.

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/timerd/timerd/client"
+	"github.com/timerd/timerd/internal/spelling"
+	"github.com/timerd/timerd/internal/timetext"
 )
 
 // Stats is the command that counts timers.
@@ -27,32 +29,6 @@ Examples:
 	timerd stats --queue orders --json`
 }
 
-type queueStats struct {
-	Queue         string `json:"queue"`
-	Pending       uint64 `json:"pending"`
-	Ready         uint64 `json:"ready"`
-	InFlight      uint64 `json:"in_flight"`
-	Dead          uint64 `json:"dead"`
-	Watchers      uint32 `json:"watchers"`
-	OldestReadyMs int64  `json:"oldest_ready_ms"`
-	Paused        bool   `json:"paused"`
-}
-
-type shardStats struct {
-	Shard   uint32 `json:"shard"`
-	Live    uint64 `json:"live"`
-	Zombies uint64 `json:"zombies"`
-}
-
-type nodeStats struct {
-	Address    string   `json:"address"`
-	Partitions []uint32 `json:"partitions"`
-	Acquired   uint64   `json:"acquired"`
-	Released   uint64   `json:"released"`
-	Lost       uint64   `json:"lost"`
-	Error      string   `json:"error,omitzero"`
-}
-
 // Run prints the counts.
 func (cmd *Stats) Run(ctx context.Context) error {
 	return cmd.with(ctx, func(c *client.Client) error {
@@ -63,8 +39,13 @@ func (cmd *Stats) Run(ctx context.Context) error {
 		if len(stats.MissingPartitions) > 0 {
 			defer note("These counts are too low: no node answered for partitions %s.", numbers(stats.MissingPartitions))
 		}
+		if cmd.Queue != "" && len(stats.Queues) == 0 {
+			if err := noSuchQueue(cmd.Queue); err != nil {
+				return err
+			}
+		}
 		if cmd.JSON {
-			return writeStatsJSON(&stats)
+			return writeJSON(os.Stdout, spelling.StatsOf(&stats))
 		}
 		return cmp.Or(printQueues(stats.Queues), printNodes(stats.Nodes), printShards(stats.Shards))
 	})
@@ -78,32 +59,12 @@ func statsOf(ctx context.Context, c *client.Client, queue string) (client.Stats,
 	return stats, err
 }
 
-func writeStatsJSON(stats *client.Stats) error {
-	var out struct {
-		Queues  []queueStats `json:"queues"`
-		Shards  []shardStats `json:"shards"`
-		Nodes   []nodeStats  `json:"nodes,omitempty"`
-		Missing []uint32     `json:"missing_partitions,omitempty"`
-	}
-	for _, q := range stats.Queues {
-		out.Queues = append(out.Queues, queueStats{q.Queue, q.Pending, q.Ready, q.InFlight, q.Dead, q.Watchers, q.OldestReady.Milliseconds(), q.Paused})
-	}
-	for _, s := range stats.Shards {
-		out.Shards = append(out.Shards, shardStats(s))
-	}
-	for _, n := range stats.Nodes {
-		out.Nodes = append(out.Nodes, nodeStats(n))
-	}
-	out.Missing = stats.MissingPartitions
-	return writeJSON(os.Stdout, out)
-}
-
 func printQueues(queues []client.QueueStats) error {
 	if len(queues) == 0 {
 		_, err := fmt.Println("No timers.")
 		return err
 	}
-	rows := [][]string{{"QUEUE", "PENDING", "READY", "IN FLIGHT", "DEAD", "WATCHERS", "OLDEST READY", "NOTE"}}
+	rows := [][]string{{"QUEUE", "PENDING", "READY", "IN FLIGHT", "DEAD", "TICKS GIVEN UP", "WATCHERS", "OLDEST READY", "NOTE"}}
 	for _, q := range queues {
 		remark := ""
 		switch {
@@ -113,8 +74,8 @@ func printQueues(queues []client.QueueStats) error {
 			remark = "no consumer"
 		}
 		rows = append(rows, []string{
-			plain(q.Queue), count(q.Pending), count(q.Ready), count(q.InFlight), count(q.Dead),
-			count(uint64(q.Watchers)), ifSet(roughly(q.OldestReady)), remark,
+			plain(q.Queue), count(q.Pending), count(q.Ready), count(q.InFlight), count(q.Dead), ifSet(q.TicksGivenUp),
+			count(uint64(q.Watchers)), ifSet(timetext.Roughly(q.OldestReady)), remark,
 		})
 	}
 	return printTable(rows)

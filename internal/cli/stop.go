@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/timerd/timerd/client"
+	"github.com/timerd/timerd/internal/spelling"
 )
 
 // Stop is the command that cancels a timer.
@@ -36,7 +37,7 @@ func (cmd *Stop) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		result, name := changeOf(cmd.Queue, cmd.ID, client.Result{Outcome: outcome}), cmd.name(cmd.ID)
+		result, name := spelling.ChangeOf(cmd.Queue, cmd.ID, client.Result{Outcome: outcome}), cmd.name(cmd.ID)
 		switch {
 		case outcome == client.NotFound:
 			return cmd.refuse(result, cmd.notFound(cmd.ID))
@@ -48,7 +49,7 @@ func (cmd *Stop) Run(ctx context.Context) error {
 			return cmd.print(result, "Dropped %s, which a consumer may already have seen", name)
 		}
 		return cmd.refuse(result, fail(exitConflict,
-			"too late to stop %s: it has fired, and is delivered until acked; use --force to drop it", name))
+			"too late to stop %s: it has fired, and ends once that firing is acked; use --force to drop it", name))
 	})
 }
 
@@ -57,7 +58,7 @@ func (f *InQueue) notFound(id string) error {
 }
 
 // refuse returns err for an outcome that is a failure. Scripts still get the outcome.
-func (f *Common) refuse(result change, err error) error {
+func (f *Common) refuse(result spelling.Change, err error) error {
 	if f.JSON {
 		return errors.Join(err, writeJSON(os.Stdout, result))
 	}

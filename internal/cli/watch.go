@@ -8,15 +8,38 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
+	"time"
+
+	"go.uber.org/atomic"
 
 	"github.com/timerd/timerd/client"
+	"github.com/timerd/timerd/internal/spelling"
+	"github.com/timerd/timerd/internal/timetext"
 )
+
+// Selection is the flags that choose which firings to consume.
+type Selection struct {
+	ID    string `help:"Consume only this timer, which need not exist yet."`
+	Count uint32 `short:"n" placeholder:"N" help:"Exit after this many firings, and fetch no more."`
+}
+
+// consume is Consume for the firings chosen. Being interrupted short of --count is an error.
+func (f *Selection) consume(ctx context.Context, c *client.Client, queue string, handle client.Handler, opts ...client.ConsumeOption) error {
+	var handled atomic.Uint32
+	err := c.Consume(ctx, queue, func(ctx context.Context, firing client.Firing) error {
+		defer handled.Inc()
+		return handle(ctx, firing)
+	}, append(opts, client.OnlyID(f.ID), client.MaxFirings(f.Count))...)
+	if err == nil && f.Count > 0 && ctx.Err() != nil {
+		return fail(exitInterrupted, "interrupted after %d of %d firings", handled.Load(), f.Count)
+	}
+	return err
+}
 
 // Watch is the command that consumes firings and prints them.
 type Watch struct {
-	ID       string `help:"Consume only this timer, which need not exist yet."`
-	Count    uint   `short:"n" placeholder:"N" help:"Exit after this many firings."`
-	Prefetch int    `placeholder:"N" help:"Fetch this many ahead, to drain a backlog quickly."`
+	Selection
+	Prefetch int `placeholder:"N" help:"Fetch this many ahead, to drain a backlog quickly."`
 	InQueue
 }
 
@@ -32,17 +55,6 @@ Examples:
 	timerd watch --id build-7 --count 1`
 }
 
-type firing struct {
-	Queue      string `json:"queue"`
-	ID         string `json:"id"`
-	Generation uint64 `json:"generation,string"`
-	Deadline   string `json:"deadline"`
-	Attempt    uint32 `json:"attempt"`
-	Missed     uint64 `json:"missed"`
-	Overdue    bool   `json:"overdue"`
-	Payload
-}
-
 // Run prints firings until it is interrupted or has seen enough.
 func (cmd *Watch) Run(ctx context.Context) error {
 	signal.Ignore(syscall.SIGPIPE) // dying of a closed pipe would lose the acks of lines already written
@@ -50,25 +62,19 @@ func (cmd *Watch) Run(ctx context.Context) error {
 		note("Consuming queue %s: firings shown here are acked, and no other consumer gets them. Ctrl-C stops.", plain(cmd.Queue))
 		watching, stop := context.WithCancel(ctx)
 		defer stop()
-		var shown uint
 		var writeErr error
-		err := c.Consume(watching, cmd.Queue, func(handling context.Context, f client.Firing) error {
+		err := cmd.consume(watching, c, cmd.Queue, func(_ context.Context, f client.Firing) error {
 			if writeErr = cmd.show(&f); writeErr != nil {
-				// A handler cut short by the drain gives its firing back and spends no attempt.
-				stop()
-				<-handling.Done()
-				return handling.Err()
-			}
-			if shown++; shown == cmd.Count {
-				stop()
+				stop() // a handler that is cut short gives its firing back, and spends no attempt
+				return context.Canceled
 			}
 			return nil
-		}, client.Concurrency(1), client.Prefetch(cmd.Prefetch), client.OnlyID(cmd.ID), client.DrainTimeout(0))
+		}, client.Concurrency(1), client.Prefetch(cmd.Prefetch), client.DrainTimeout(2*time.Second))
 		switch {
-		case writeErr != nil && !errors.Is(writeErr, syscall.EPIPE):
+		case errors.Is(writeErr, syscall.EPIPE):
+			return nil
+		case writeErr != nil:
 			return fmt.Errorf("%w; that firing was not acked", writeErr)
-		case err == nil && shown < cmd.Count && ctx.Err() != nil:
-			return fail(exitInterrupted, "interrupted after %d of %d firings", shown, cmd.Count)
 		}
 		return err
 	})
@@ -76,9 +82,9 @@ func (cmd *Watch) Run(ctx context.Context) error {
 
 func (cmd *Watch) show(f *client.Firing) error {
 	if cmd.JSON {
-		return writeJSON(os.Stdout, firing{f.Queue, f.ID, f.Generation, stamp(f.Deadline), f.Attempt, f.Missed, f.Overdue, payloadOf(f.Payload)})
+		return writeJSON(os.Stdout, spelling.FiringOf(f))
 	}
-	cells := []string{local(f.Deadline), plain(f.ID)}
+	cells := []string{timetext.Local(f.Deadline), plain(f.ID)}
 	if f.Attempt > 1 {
 		cells = append(cells, fmt.Sprintf("(attempt %d)", f.Attempt))
 	}
