@@ -138,8 +138,10 @@ func (s *siege) promote() {
 }
 
 // rollingRestart also has the Go client call throughout, and not one of its calls may fail.
+// Jobs that were running before it must still be their consumers' after it.
 func (s *siege) rollingRestart() {
 	s.settle()
+	running := startJobs(s.T, s.nodes...)
 	cl, ctx := s.client(), s.Context()
 	var done atomic.Bool
 	var callers sync.WaitGroup
@@ -160,6 +162,8 @@ func (s *siege) rollingRestart() {
 		node.start()
 		s.settle()
 	}
+	done.Store(true)
+	running.finish()
 }
 
 func scheduleReadAndStop(ctx context.Context, cl *client.Client, id string) error {

@@ -30,6 +30,7 @@ const (
 	serving    phase = "serving"
 	copying    phase = "copying"
 	truncating phase = "truncating"
+	stopping   phase = "stopping"
 )
 
 func newDisk(files *vfs.MemFS, seed uint64) *disk {
@@ -81,7 +82,7 @@ func (d *disk) powered() bool {
 func (d *disk) enter(p phase) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.remains != nil || d.phase == p {
+	if d.remains != nil || d.phase == p || d.phase == stopping {
 		return false
 	}
 	d.phase = p

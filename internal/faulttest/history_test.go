@@ -20,12 +20,16 @@ type verb string
 const (
 	replace    verb = "replace"
 	keep       verb = "keep"
+	update     verb = "update"
 	reschedule verb = "reschedule"
 	stop       verb = "stop"
 	forceStop  verb = "force stop"
 	get        verb = "get"
 	fire       verb = "fire"
 	ack        verb = "ack"
+	snooze     verb = "snooze"
+	extend     verb = "extend"
+	release    verb = "release"
 )
 
 // An event is a call about one timer, or a firing, as a client saw it. Times are Unix nanoseconds.
@@ -40,12 +44,16 @@ type event struct {
 	outcome    pb.Outcome
 	generation uint64
 	deadlineMs int64
+	delivery   uint64
+	stopped    bool // as Get or Schedule said
 	missing    bool // Get found nothing, or the receipt was stale
 }
 
 // A modelTimer is one id in a server that does one thing at a time and never fails.
 type modelTimer struct {
 	exists, sent bool
+	stopped      bool
+	delivery     uint64 // the only one that can be in flight, or zero
 	payload      string
 	notBefore    int64
 	generation   uint64 // zero until it is seen, if the call that armed it had no answer
@@ -53,21 +61,42 @@ type modelTimer struct {
 	highest      uint64 // generation that the id has had
 }
 
-// step reports whether e can come next. After a change of owner, a timer that is
-// due within clockError may be too late to stop.
+// next returns the states that e can lead to from t. After a change of owner, a
+// timer that is due within clockError may be too late to stop.
+func (t modelTimer) next(e event, clockError time.Duration) (states []any) {
+	outcomes := []pb.Outcome{e.outcome}
+	if e.unknown && e.verb == stop && t.exists { // it may have been sent, and the firing lost
+		outcomes = append(outcomes, tooLate)
+	}
+	for _, e.outcome = range outcomes {
+		if ok, after := t.step(e, clockError); ok {
+			states = append(states, after)
+		}
+	}
+	return states
+}
+
 func (t modelTimer) step(e event, clockError time.Duration) (bool, modelTimer) {
 	switch e.verb {
 	case get, fire:
 		if e.missing || !t.exists {
 			return e.missing != t.exists, t
 		}
-		t.sent = t.sent || e.verb == fire
-		ok := e.payload == t.payload && t.see(e) && (e.verb == get || e.answer >= t.notBefore)
+		if e.verb == fire {
+			t.sent, t.delivery = true, e.delivery
+		}
+		ok := e.payload == t.payload && t.see(e) && (e.verb == get && e.stopped == t.stopped || e.verb == fire && e.answer >= t.notBefore)
 		return ok, t
 	case ack:
 		current := t.exists && t.generation == e.generation
 		t.exists = t.exists && !current
 		return e.unknown || e.missing != current, t
+	case snooze, extend, release:
+		return t.answer(e)
+	case reschedule:
+		if t.exists && t.stopped {
+			return e.unknown || e.outcome == notFound, t
+		}
 	}
 
 	if !e.unknown && !t.allows(e, clockError) {
@@ -77,14 +106,37 @@ func (t modelTimer) step(e event, clockError time.Duration) (bool, modelTimer) {
 	switch {
 	case e.verb == stop || e.verb == forceStop:
 		t.exists = t.exists && t.sent && e.verb == stop
+		t.stopped = t.exists
 		return true, t
 	case e.verb == reschedule && !t.exists:
 		return true, t
+	case e.verb == update && t.exists && !t.stopped:
+		t.payload = e.payload
 	case e.verb != keep || !t.exists:
-		t = modelTimer{exists: true, payload: cmp.Or(e.payload, t.payload), notBefore: e.notBefore, highest: t.highest}
+		t = t.armed(e)
 	}
-	ok := e.unknown || t.see(e)
+	ok := e.unknown || t.see(e) && e.stopped == t.stopped
 	return ok, t
+}
+
+func (t modelTimer) armed(e event) modelTimer {
+	return modelTimer{exists: true, payload: cmp.Or(e.payload, t.payload), notBefore: e.notBefore, highest: t.highest}
+}
+
+// answer takes a receipt that is good only while its delivery lasts, which a timeout or a crash can end at any time.
+func (t modelTimer) answer(e event) (bool, modelTimer) {
+	if e.missing || !t.exists || t.generation != e.generation || t.delivery != e.delivery {
+		return e.missing || e.unknown, t
+	}
+	switch {
+	case e.verb == release:
+		t.delivery = 0
+	case e.verb == snooze && t.stopped:
+		t.exists = false
+	case e.verb == snooze:
+		t = t.armed(e)
+	}
+	return true, t
 }
 
 func (t *modelTimer) allows(e event, clockError time.Duration) bool {
@@ -125,6 +177,8 @@ func (h *history) add(e event) {
 		h.tally["unanswered"]++
 	case e.verb == fire:
 		h.tally["firings"]++
+	case (e.verb == snooze || e.verb == release) && !e.missing:
+		h.tally[string(e.verb)+"s"]++
 	case (e.verb == stop || e.verb == forceStop) && e.outcome == inTime:
 		h.tally["stops in time"]++
 		fallthrough
@@ -141,10 +195,10 @@ func (h *history) count(what string) int {
 
 // check looks for an order of each timer's events that the model could have produced.
 func (h *history) check(clockError time.Duration) error {
-	model := porcupine.Model{
-		Init: func() any { return modelTimer{} },
-		Step: func(state, input, _ any) (bool, any) { return state.(modelTimer).step(input.(event), clockError) },
-	}
+	model := (&porcupine.NondeterministicModel{
+		Init: func() []any { return []any{modelTimer{}} },
+		Step: func(state, input, _ any) []any { return state.(modelTimer).next(input.(event), clockError) },
+	}).ToModel()
 	for id, events := range h.events {
 		var operations []porcupine.Operation
 		for _, e := range events {
@@ -163,28 +217,42 @@ func (h *history) check(clockError time.Duration) error {
 
 func TestTheModelRejectsEachBrokenPromise(t *testing.T) {
 	var (
-		armed   = event{verb: replace, payload: "p", outcome: notFound, generation: 5}
-		found   = event{verb: get, payload: "p", generation: 5}
-		fired   = event{verb: fire, payload: "p", generation: 5}
-		stopped = event{verb: stop, outcome: inTime}
-		gone    = event{verb: get, missing: true}
-		distant = event{verb: replace, payload: "p", outcome: notFound, generation: 5, notBefore: 1000}
+		armed    = event{verb: replace, payload: "p", outcome: notFound, generation: 5}
+		found    = event{verb: get, payload: "p", generation: 5}
+		fired    = event{verb: fire, payload: "p", generation: 5, delivery: 6}
+		late     = event{verb: stop, outcome: tooLate}
+		snoozed  = event{verb: snooze, generation: 5, delivery: 6}
+		released = event{verb: release, generation: 5, delivery: 6}
+		anew     = event{verb: get, payload: "p", generation: 7}
+		stopped  = event{verb: stop, outcome: inTime}
+		gone     = event{verb: get, missing: true}
+		distant  = event{verb: replace, payload: "p", outcome: notFound, generation: 5, notBefore: 1000}
 	)
 	for name, test := range map[string]struct {
 		events []event
 		legal  bool
 	}{
-		"fired and acked":        {[]event{armed, found, fired, {verb: ack, generation: 5}, gone}, true},
-		"unanswered and applied": {[]event{armed, {verb: stop, unknown: true}, found, gone}, true},
-		"lost":                   {[]event{armed, gone}, false},
-		"revived":                {[]event{armed, stopped, found}, false},
-		"early":                  {[]event{distant, fired}, false},
-		"too late too soon":      {[]event{distant, {verb: stop, outcome: tooLate}}, false},
-		"fired after a stop":     {[]event{armed, stopped, fired}, false},
-		"in time after firing":   {[]event{armed, fired, stopped}, false},
-		"generation reused":      {[]event{armed, stopped, armed}, false},
-		"deadline moved":         {[]event{armed, {verb: get, payload: "p", generation: 5, deadlineMs: 2}}, false},
-		"stale receipt taken":    {[]event{armed, fired, {verb: ack, generation: 4}}, false},
+		"fired and acked":          {[]event{armed, found, fired, {verb: ack, generation: 5}, gone}, true},
+		"unanswered and applied":   {[]event{armed, {verb: stop, unknown: true}, found, gone}, true},
+		"snoozed":                  {[]event{armed, fired, snoozed, anew}, true},
+		"stopped and snoozed":      {[]event{armed, fired, late, {verb: reschedule, outcome: notFound}, snoozed, gone}, true},
+		"stopped and updated":      {[]event{armed, fired, late, {verb: update, payload: "p", outcome: tooLate, generation: 7}, anew}, true},
+		"unanswered, too late":     {[]event{armed, {verb: stop, unknown: true}, {verb: get, payload: "p", generation: 5, stopped: true}}, true},
+		"snooze undid a stop":      {[]event{armed, fired, late, snoozed, anew}, false},
+		"rescheduled when stopped": {[]event{armed, fired, late, {verb: reschedule, outcome: tooLate, generation: 7}}, false},
+		"stop forgotten":           {[]event{armed, fired, late, found}, false},
+		"update left it stopped":   {[]event{armed, fired, late, {verb: update, payload: "p", outcome: tooLate, generation: 5, stopped: true}}, false},
+		"answered after release":   {[]event{armed, fired, released, snoozed}, false},
+		"in time after release":    {[]event{armed, fired, released, stopped}, false},
+		"lost":                     {[]event{armed, gone}, false},
+		"revived":                  {[]event{armed, stopped, found}, false},
+		"early":                    {[]event{distant, fired}, false},
+		"too late too soon":        {[]event{distant, {verb: stop, outcome: tooLate}}, false},
+		"fired after a stop":       {[]event{armed, stopped, fired}, false},
+		"in time after firing":     {[]event{armed, fired, stopped}, false},
+		"generation reused":        {[]event{armed, stopped, armed}, false},
+		"deadline moved":           {[]event{armed, {verb: get, payload: "p", generation: 5, deadlineMs: 2}}, false},
+		"stale receipt taken":      {[]event{armed, fired, {verb: ack, generation: 4}}, false},
 	} {
 		h := newHistory()
 		for i, e := range test.events {

@@ -5,7 +5,6 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"sync"
 	"testing"
 	"time"
 
@@ -39,17 +38,10 @@ func TestKillsUnderLoadLoseAndReviveNothing(t *testing.T) {
 
 // churn writes enough for kills to meet new segments and reclamation.
 func churn(t *testing.T, d *daemon) (stop func()) {
-	ctx, cancel := context.WithCancel(t.Context())
-	var running sync.WaitGroup
-	running.Go(func() {
-		for req := with(in("churn", "t", parked), make([]byte, 256<<10), nil); ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
-			_, _ = d.Schedule(ctx, req) // it fails with each kill
-		}
+	req := with(in("churn", "t", parked), make([]byte, 256<<10), nil)
+	return repeat(t, 10*time.Millisecond, func(ctx context.Context) {
+		_, _ = d.Schedule(ctx, req) // it fails with each kill
 	})
-	return func() {
-		cancel()
-		running.Wait()
-	}
 }
 
 func TestStoppedTimersStayStoppedAfterAKill(t *testing.T) {

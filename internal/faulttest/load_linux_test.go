@@ -73,7 +73,7 @@ func (l *load) record(e event, code codes.Code) {
 		l.add(e)
 	case codes.Aborted:
 	case codes.Unavailable, codes.DeadlineExceeded, codes.Canceled:
-		if e.unknown = true; e.verb != get {
+		if e.unknown = true; e.verb != get && e.verb != extend {
 			l.add(e)
 		}
 	default:
@@ -96,19 +96,23 @@ func (l *load) call(d *daemon, rng *rand.Rand) {
 	}
 	switch rng.IntN(4) {
 	case 0:
-		e := event{verb: get, id: l.nextID(rng), called: now()}
-		resp, err := d.Get(ctx, &pb.GetRequest{Queue: loadQueue, Id: e.id})
-		if code := status.Code(err); code == codes.NotFound {
-			l.record(e.found(nil), codes.OK)
-		} else {
-			l.record(e.found(resp.GetTimer()), code)
-		}
+		l.get(ctx, d, l.nextID(rng))
 	case 1:
 		e, req := l.newSchedule(rng)
 		resp, err := d.Schedule(ctx, req)
 		l.record(e.answered(resp.GetPrevious(), resp), status.Code(err))
 	default:
 		l.callBatch(stream, rng)
+	}
+}
+
+func (l *load) get(ctx context.Context, d *daemon, id string) {
+	e := event{verb: get, id: id, called: now()}
+	resp, err := d.Get(ctx, &pb.GetRequest{Queue: loadQueue, Id: id})
+	if code := status.Code(err); code == codes.NotFound {
+		l.record(e.found(nil), codes.OK)
+	} else {
+		l.record(e.found(resp.GetTimer()), code)
 	}
 }
 
@@ -124,6 +128,9 @@ type armed interface {
 
 func (e event) answered(outcome pb.Outcome, a armed) event {
 	e.outcome, e.generation, e.deadlineMs = outcome, a.GetGeneration(), a.GetDeadlineMs()
+	if told, ok := a.(interface{ GetStopped() bool }); ok {
+		e.stopped = told.GetStopped()
+	}
 	return e
 }
 
@@ -145,8 +152,11 @@ func (e *event) newDeadline(rng *rand.Rand) (delayMs *int64, atMs int64) {
 func (l *load) newSchedule(rng *rand.Rand) (event, *pb.ScheduleRequest) {
 	e := event{verb: replace, id: l.nextID(rng), called: now(), payload: fmt.Sprintf("%x", rng.Uint64())}
 	req := &pb.ScheduleRequest{Queue: loadQueue, Id: e.id, Payload: []byte(e.payload), IfExists: pb.IfExists_IF_EXISTS_REPLACE}
-	if rng.IntN(3) == 0 {
+	switch rng.IntN(4) {
+	case 0:
 		e.verb, req.IfExists = keep, pb.IfExists_IF_EXISTS_KEEP
+	case 1:
+		e.verb, req.IfExists = update, pb.IfExists_IF_EXISTS_UPDATE
 	}
 	req.DelayMs, req.AtMs = e.newDeadline(rng)
 	return e, req
@@ -194,7 +204,7 @@ func (l *load) callBatch(stream pb.TimerService_BatchClient, rng *rand.Rand) {
 	}
 }
 
-// consume watches until the stream breaks, and lets a few firings time out.
+// consume watches until the stream breaks, acks most firings, and lets a few time out.
 func (l *load) consume(ctx context.Context, d *daemon) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -209,16 +219,55 @@ func (l *load) consume(ctx context.Context, d *daemon) {
 		received := now()
 		var receipts []*pb.Receipt
 		for _, f := range resp.Firings {
-			l.add(event{verb: fire, id: f.Id, called: opened, answer: received, payload: string(f.Payload)}.answered(0, f))
+			l.add(event{verb: fire, id: f.Id, called: opened, answer: received, payload: string(f.Payload), delivery: f.Delivery}.answered(0, f))
 			if _, reused := l.deliveries.LoadOrStore(fmt.Sprint(f.Id, " ", f.Delivery), true); reused {
 				l.t.Errorf("the delivery number of %v has been used before", f)
 			}
-			if f.Delivery%16 != 0 || f.Attempt > 1 {
+			if i := rand.IntN(16); i >= len(handlers) || f.Attempt > 1 {
 				receipts = append(receipts, receiptOf(f))
+			} else {
+				acking.Go(func() { l.handle(ctx, d, receiptOf(f), handlers[i]) })
 			}
 		}
 		if len(receipts) > 0 {
 			acking.Go(func() { l.ack(ctx, d, receipts) }) // or a slow ack would hide an early firing
+		}
+	}
+}
+
+// handlers are the calls that a consumer may make about a firing, in place of an ack.
+var handlers = [][]verb{{}, {snooze}, {release, snooze}, {extend, stop, snooze, get}, {stop, reschedule, release}, {stop, extend}}
+
+func (l *load) handle(ctx context.Context, d *daemon, r *pb.Receipt, calls []verb) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	const delayMs = 50
+	for _, v := range calls {
+		e := event{verb: v, id: r.Id, called: now(), generation: r.Generation, delivery: r.Delivery}
+		e.notBefore = e.called + delayMs*1e6
+		var failed error
+		switch v {
+		case snooze:
+			resp, err := d.Snooze(ctx, &pb.SnoozeRequest{Queue: loadQueue, Receipt: r, DelayMs: delayMs})
+			e.missing, failed = resp.GetStale(), err
+		case extend:
+			resp, err := d.Extend(ctx, &pb.ExtendRequest{Queue: loadQueue, Receipts: []*pb.Receipt{r}})
+			e.missing, failed = len(resp.GetStale()) > 0, err
+		case release:
+			resp, err := d.Release(ctx, &pb.ReleaseRequest{Queue: loadQueue, Receipts: []*pb.Receipt{r}})
+			e.missing, failed = len(resp.GetStale()) > 0, err
+		case stop:
+			resp, err := d.Stop(ctx, &pb.StopRequest{Queue: loadQueue, Id: r.Id})
+			e.outcome, failed = resp.GetOutcome(), err
+		case reschedule:
+			resp, err := d.Reschedule(ctx, &pb.RescheduleRequest{Queue: loadQueue, Id: r.Id, DelayMs: new(int64(delayMs))})
+			e, failed = e.answered(resp.GetOutcome(), resp), err
+		default:
+			l.get(ctx, d, r.Id)
+			continue
+		}
+		if l.record(e, status.Code(failed)); failed != nil {
+			return
 		}
 	}
 }

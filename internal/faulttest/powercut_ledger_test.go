@@ -1,6 +1,7 @@
 package faulttest
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"testing/synctest"
@@ -34,6 +35,8 @@ type ledger struct {
 	unheard        []reply
 	lastGeneration uint64
 	lastDelivery   uint64
+	// The generations that were in flight at a planned stop: true if they must be so again, false if they may.
+	handedOver map[uint64]bool
 }
 
 // A track is the versions that one timer has been through, nil while it did not
@@ -50,6 +53,7 @@ type generation struct {
 	hadGrace   bool
 	outcomes   []pb.Outcome  // that a change to it may report
 	retryAt    time.Duration // elapsed
+	delivery   delivery
 }
 
 // A reply reports some versions, once its commit is durable.
@@ -70,7 +74,7 @@ const (
 )
 
 func newLedger() *ledger {
-	l := &ledger{tracks: map[name]*track{}, generations: map[uint64]*generation{}}
+	l := &ledger{tracks: map[name]*track{}, generations: map[uint64]*generation{}, handedOver: map[uint64]bool{}}
 	for _, n := range allNames {
 		l.tracks[n] = &track{versions: []*pb.Timer{nil}}
 	}
@@ -128,6 +132,12 @@ func (s *simulation) observe(touched ...name) {
 		if !slices.Contains(touched, n) && ((was == nil) != (now == nil) || string(was.GetPayload()) != string(now.GetPayload())) {
 			s.Fatalf("%v changed by itself from %s to %s", n, show(was), show(now))
 		}
+		if was != nil && !slices.Contains(touched, n) {
+			s.check(was.Stopped == now.Stopped && (!was.Stopped || was.Generation == now.Generation), "a stopped timer went on by itself, or the reverse", was, now)
+			if was.State == inFlight {
+				s.checkDelivery(was, now)
+			}
+		}
 		if generation := now.GetGeneration(); generation != 0 && generation != was.GetGeneration() {
 			if generation <= s.lastGeneration || s.generations[generation] != nil {
 				s.Fatalf("the generation of %s is not new: the last was %d", show(now), s.lastGeneration)
@@ -179,6 +189,7 @@ func (s *simulation) checkRecovery(booted time.Duration) {
 		if stored < 0 {
 			s.Fatalf("%v was recovered at %d as %s; it should be one of %s", n, s.wall().UnixMilli(), show(found), show(allowed...))
 		}
+		s.checkHandOver(s.latest(n), found)
 		if !s.recoversAs(s.latest(n), found) {
 			s.tally["unreported changes undone"]++
 		}
@@ -201,9 +212,7 @@ func (s *simulation) checkRecovery(booted time.Duration) {
 		}
 	}
 	s.unheard = nil
-	for i := range s.receipts {
-		s.receipts[i].outlived = true
-	}
+	clear(s.handedOver)
 }
 
 func (s *simulation) recoversAs(version, found *pb.Timer) bool {
@@ -212,13 +221,18 @@ func (s *simulation) recoversAs(version, found *pb.Timer) bool {
 	}
 	want, now := proto.CloneOf(version), s.wall().UnixMilli()
 	switch grace := want.Options.GetGraceMs(); {
-	case want.Id == "" || want.State == dead:
+	case want.Id == "" || want.State == dead || found.State == inFlight:
 	case found.State == pending && grace > 0 && want.DeadlineMs <= now:
 		want.State, want.DeadlineMs = pending, now+grace
 	case found.State == pending || want.DeadlineMs > now:
 		want.State = pending
 	default:
 		want.State, want.DeadlineMs = ready, s.deadlineOf(want)
+	}
+	if tick := cmp.Or(version.TickMs, version.DeadlineMs); repeats(want.Options) {
+		if want.TickMs = tick; tick == want.DeadlineMs {
+			want.TickMs = 0
+		}
 	}
 	return proto.Equal(want, found)
 }

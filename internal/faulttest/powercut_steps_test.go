@@ -11,13 +11,6 @@ import (
 	"github.com/timerd/timerd/internal/core/queue"
 )
 
-// A receipt is a firing that the simulation may answer, however late.
-type receipt struct {
-	name
-	*pb.Receipt
-	outlived bool // by a restart
-}
-
 func (s *simulation) step() {
 	s.tally["steps"]++
 	n := pick(s.rng, timerNames...)
@@ -47,6 +40,8 @@ func (s *simulation) step() {
 		s.purge(n.queue)
 	case roll < 82:
 		s.setClock()
+	case roll < 84:
+		s.endStream(n.queue, pick(s.rng, queue.Cancelled, queue.Interrupted))
 	default:
 		s.pass(time.Duration(s.rng.IntN(pick(s.rng, 5, 300, 2000))) * time.Millisecond)
 	}
@@ -80,7 +75,10 @@ func (s *simulation) apply(n name, req *pb.BatchRequest) (resp *pb.BatchResponse
 	commit := s.node.Apply(req, resp)
 	s.note("%v from %v", resp, req)
 	s.await(commit, n)
-	return resp, was, s.latest(n)
+	now = s.latest(n)
+	// Whatever the call, only Schedule starts a stopped timer anew.
+	s.check(!was.GetStopped() || now == nil || now.Stopped || req.Schedules != nil, "Stop was undone", was, now)
+	return resp, was, now
 }
 
 func (s *simulation) checkOutcome(was *pb.Timer, outcome pb.Outcome) {
@@ -132,23 +130,39 @@ func (s *simulation) scheduleOne(n name) {
 	resp, was, now := s.apply(n, &pb.BatchRequest{Schedules: []*pb.ScheduleRequest{req}})
 	refused := was != nil && req.IfExists == pb.IfExists_IF_EXISTS_UNSPECIFIED
 	if s.check(refused == (len(resp.Errors) > 0), "wrongly refused or let in", was); !refused {
-		s.checkOutcome(was, resp.Schedules[0].Previous)
+		reply := resp.Schedules[0]
+		s.checkOutcome(was, reply.Previous)
+		s.check(reply.Stopped == now.Stopped && (reply.State == dead) == (now.State == dead), "the reply is not of", now)
 	}
 	if refused || was != nil && req.IfExists == pb.IfExists_IF_EXISTS_KEEP {
 		s.check(proto.Equal(was, now), "not kept", was, now)
 		return
 	}
 	s.check(string(now.GetPayload()) == string(req.Payload) && proto.Equal(now.GetOptions(), req.Options), "not as scheduled", now)
-	if was == nil || req.IfExists == pb.IfExists_IF_EXISTS_REPLACE {
+	s.check(!now.Stopped && now.State != dead, "scheduled, and will never fire", was, now)
+	resumes := repeats(was.GetOptions()) && repeats(req.Options)
+	if was == nil || req.IfExists == pb.IfExists_IF_EXISTS_REPLACE || was.State == dead || was.Stopped && !resumes {
 		s.checkArmed(was, now, resp.Schedules[0].Generation, deadlineMs)
+	} else if was.State == inFlight {
+		s.check(now.Generation == was.Generation && now.State == inFlight, "UPDATE ended a delivery", was, now)
 	}
 }
+
+func repeats(o *pb.Options) bool { return o.GetEveryMs() > 0 || o.GetCron() != "" }
 
 func (s *simulation) rescheduleOne(n name) {
 	req := &pb.RescheduleRequest{Queue: n.queue, Id: n.id, IfGeneration: pick(s.rng, 0, s.latest(n).GetGeneration())}
 	var deadlineMs int64
 	req.DelayMs, req.AtMs, deadlineMs = s.deadline()
 	resp, was, now := s.apply(n, &pb.BatchRequest{Reschedules: []*pb.RescheduleRequest{req}})
+	if was.GetStopped() && was.State != dead {
+		s.tally["stopped timers not rescheduled"]++
+		s.check(resp.Reschedules[0].Outcome == notFound && proto.Equal(was, now), "a stopped timer was rescheduled", was, now)
+		return
+	}
+	if was.GetStopped() {
+		s.tally["stopped timers redriven"]++
+	}
 	if s.checkOutcome(was, resp.Reschedules[0].Outcome); was != nil {
 		s.checkArmed(was, now, resp.Reschedules[0].Generation, deadlineMs)
 		s.check(string(now.Payload) == string(was.Payload) && proto.Equal(now.Options, was.Options), "more than the deadline moved", was, now)
@@ -161,89 +175,26 @@ func (s *simulation) stopOne(n name) {
 	outcome := resp.Stops[0].Outcome
 	s.checkOutcome(was, outcome)
 	s.check((now != nil) == (outcome == tooLate && !req.Force && was.State != dead), "wrongly kept or removed", was, now)
+	s.check(now == nil || now.Stopped, "not marked as stopped", now)
 }
 
 func (s *simulation) restoreOne(n name) {
 	_, _, deadlineMs := s.deadline()
 	req := &pb.Timer{
 		Queue: n.queue, Id: n.id, State: pick(s.rng, pending, dead), DeadlineMs: deadlineMs,
-		WallClock: s.rng.IntN(2) == 0, Payload: s.anyPayload(), Options: s.options(),
+		WallClock: s.rng.IntN(2) == 0, Payload: s.anyPayload(), Options: s.options(), Stopped: s.rng.IntN(4) == 0,
 	}
 	resp, was, now := s.apply(n, &pb.BatchRequest{Restores: []*pb.Timer{req}})
 	if s.checkOutcome(was, resp.Restores[0].Previous); was == nil {
-		s.checkArmed(was, now, resp.Restores[0].Generation, deadlineMs)
-		if req.State == dead {
-			s.generations[now.Generation].outcomes = []pb.Outcome{tooLate}
+		g, listed := s.generations[now.Generation], deadlineMs
+		if grace := req.Options.GetGraceMs(); grace > 0 && req.State != dead {
+			listed = max(listed, s.wall().UnixMilli()+grace)
+			g.deadlineMs -= listed - deadlineMs
 		}
-	}
-}
-
-func (s *simulation) consume(q string) {
-	paused := s.latest(name{queue: q}) != nil
-	before, positions := map[string]*pb.Timer{}, s.positions(timerNames...)
-	for _, n := range timerNames {
-		if n.queue == q {
-			before[n.id] = s.latest(n)
+		s.checkArmed(was, now, resp.Restores[0].Generation, listed)
+		if s.check(now.Stopped == req.Stopped, "not restored as it was", req, now); req.State == dead || req.Stopped {
+			g.outcomes = []pb.Outcome{tooLate}
 		}
-	}
-	firings := s.take(q)
-	for _, f := range firings {
-		n, timer := name{q, f.Id}, before[f.Id]
-		s.note("%v fired: generation %d, delivery %d", n, f.Generation, f.Delivery)
-		s.check(!paused && timer.GetState() == ready, "fired while paused or not ready", timer)
-		s.check(f.Generation == timer.Generation && f.DeadlineMs == timer.DeadlineMs && f.Attempt == timer.FailedAttempts+1 &&
-			string(f.Payload) == string(timer.Payload), "the firing is not of", timer)
-		s.check(f.Delivery > s.lastDelivery, "the delivery number is not new", timer)
-		s.lastDelivery = f.Delivery
-		s.generations[f.Generation].outcomes = []pb.Outcome{tooLate}
-		s.report(map[name]int{n: positions[n]})
-		s.receipts = append(s.receipts[max(len(s.receipts)-12, 0):], receipt{name: n, Receipt: receiptOf(f)})
-		s.tally["firings"]++
-	}
-	if len(firings) == 0 && !paused {
-		for id := range before {
-			s.check(s.peek(q, id).GetState() != ready, "ready and not sent", before[id])
-		}
-	}
-}
-
-func (s *simulation) answer() {
-	if len(s.receipts) == 0 {
-		return
-	}
-	i := s.rng.IntN(len(s.receipts))
-	r, ms := s.receipts[i], pick[int64](s.rng, 0, 400, 5000)
-	if s.rng.IntN(4) > 0 {
-		s.receipts = slices.Delete(s.receipts, i, i+1)
-	}
-	req := pick(s.rng,
-		&pb.BatchRequest{Acks: []*pb.AckRequest{{Queue: r.queue, Receipts: []*pb.Receipt{r.Receipt}}}},
-		&pb.BatchRequest{Nacks: []*pb.NackRequest{{Queue: r.queue, Receipt: r.Receipt, Reason: "busy", RetryAfterMs: ms + 1, GiveUp: ms == 0}}},
-		&pb.BatchRequest{Snoozes: []*pb.SnoozeRequest{{Queue: r.queue, Receipt: r.Receipt, DelayMs: ms, Payload: pick(s.rng, nil, s.payload(16))}}},
-		&pb.BatchRequest{Extends: []*pb.ExtendRequest{{Queue: r.queue, Receipts: []*pb.Receipt{r.Receipt}}}})
-	resp, was, now := s.apply(r.name, req)
-	same := was.GetGeneration() == r.Generation
-	var stale bool
-	switch {
-	case req.Acks != nil:
-		stale = len(resp.Acks[0].Stale) > 0
-		s.check(stale != same && now.GetGeneration() != r.Generation, "wrongly acked, or not", was, now)
-	case req.Nacks != nil:
-		if stale = resp.Nacks[0].Stale; !stale && now.Generation == r.Generation && now.State != dead {
-			s.generations[r.Generation].retryAt = s.elapsed() + time.Duration(ms+1)*time.Millisecond
-		}
-	case req.Snoozes != nil:
-		if stale = resp.Snoozes[0].Stale; !stale && ms > 0 {
-			s.checkArmed(was, now, now.Generation, s.wall().UnixMilli()+ms)
-		}
-	default:
-		stale = len(resp.Extends[0].Stale) > 0
-	}
-	if stale {
-		s.tally["stale receipts"]++
-		s.check(proto.Equal(was, now), "a stale receipt changed", was, now)
-	} else if req.Acks == nil {
-		s.check(same && was.State == inFlight && !r.outlived, "a stale receipt was accepted for", was)
 	}
 }
 

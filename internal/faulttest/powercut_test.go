@@ -129,11 +129,11 @@ func (s *simulation) setBrisk(brisk bool) {
 	s.brisk = brisk
 }
 
-// live runs one node, from its boot to a power cut.
+// live runs one node, from its boot to a power cut, which may follow a planned stop.
 func (s *simulation) live() {
-	s.cutIn = pick(s.rng, recovering, serving, serving, copying, truncating)
+	s.cutIn = pick(s.rng, recovering, serving, serving, copying, truncating, stopping, stopping)
 	if s.cutIn == recovering {
-		s.disk.cutAfter(s.rng.IntN(30))
+		s.disk.cutAfter(s.rng.IntN(20))
 	}
 	booted := s.elapsed()
 	s.note("boot")
@@ -144,12 +144,22 @@ func (s *simulation) live() {
 			s.disk.cutAfter(s.rng.IntN(200))
 		}
 	}
-	for step := 0; step < stepsPerLife && s.disk.powered(); step++ {
+	steps := stepsPerLife
+	if s.cutIn == stopping {
+		steps = s.rng.IntN(stepsPerLife)
+	}
+	for step := 0; step < steps && s.disk.powered(); step++ {
 		s.step()
 	}
 	disk := s.disk
-	if s.disk.cut(); disk.phase != recovering {
+	if s.cutIn == stopping && disk.enter(stopping) {
+		s.stopAsPlanned()
+	} else if disk.cut(); disk.phase != recovering {
 		s.observe() // whatever memory holds now may have been written
+	} else {
+		for generation := range s.handedOver { // this node may have taken them up
+			s.handedOver[generation] = false
+		}
 	}
 	s.tally["cuts"]++
 	s.tally["cuts while "+string(disk.phase)]++

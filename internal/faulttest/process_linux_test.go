@@ -34,9 +34,17 @@ const patience = time.Minute
 
 var buildDir string
 
+// builtEnv gives buildDir to a test that runs again in a process of its own.
+const builtEnv = "FAULTTEST_BUILT"
+
 func TestMain(m *testing.M) {
 	// These tests mostly wait, unless the race detector slows them. The command line can overrule this.
 	_ = flag.Set("test.parallel", map[bool]string{false: "32", true: "4"}[raceDetector()])
+	if buildDir = os.Getenv(builtEnv); buildDir != "" {
+		build = func() error { return nil }
+		m.Run()
+		return
+	}
 	var err error
 	if buildDir, err = os.MkdirTemp("", "faulttest-"); err != nil {
 		panic(err)
