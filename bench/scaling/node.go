@@ -15,8 +15,8 @@ import (
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/core/queue"
 	"github.com/timerd/timerd/internal/load"
+	"github.com/timerd/timerd/internal/store/datadir"
 	"github.com/timerd/timerd/internal/store/journal"
-	"github.com/timerd/timerd/internal/store/pebble"
 	"github.com/timerd/timerd/shard"
 )
 
@@ -66,7 +66,7 @@ type Node struct {
 func Open(ctx context.Context, dir string) (*Node, error) {
 	n := &Node{log: discard{}}
 	if dir != "" {
-		log, err := pebble.Open(dir, pebble.Options{})
+		log, err := datadir.Open(dir, datadir.Options{})
 		if err != nil {
 			return nil, err
 		}

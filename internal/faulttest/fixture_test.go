@@ -56,7 +56,11 @@ func TestFormat1OpensWhole(t *testing.T) {
 		m.stepped.Store(fixtureStep)
 		m.pass(fixtureAge)
 		m.boot()
-		if got := m.listFixture(); !proto.Equal(got, want) {
+		got := m.listFixture()
+		for _, timer := range got.Timers {
+			timer.TickMs = 0 // format 1 did not list it; the snoozed timer's is checked below
+		}
+		if !proto.Equal(got, want) {
 			m.Fatalf("recovered %s\nwant %s", show(got.Timers...), show(want.Timers...))
 		}
 
