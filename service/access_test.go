@@ -188,10 +188,20 @@ func TestEditingTheTokensFileReachesOpenStreams(t *testing.T) {
 	s.ok(batch.Send(&pb.BatchRequest{}))
 	s.ok(errorOnly(batch.Recv()))
 
+	s.fill(s.as(tokenFor("root")), api, "mine.b", 1, 0)
+	working, err := attach(s.as(tokenFor("consume")), api, &pb.WatchRequest{Queue: "mine.b"})
+	s.ok(err)
+	s.ok(errorOnly(working.Recv()))
+
 	s.file("tokens", tokenFor("root")+" admin *\n"+tokenFor("admin")+" read mine.*")
 	s.refused(errorOnly(watch.Recv()), pb.ReasonUnauthenticated, "not in")
 	s.refused(errorOnly(batch.Recv()), pb.ReasonUnauthenticated, "not in")
 	s.refused(errorOnly(narrowed.Recv()), pb.ReasonNotServing, "rights have changed")
+	s.refused(errorOnly(working.Recv()), pb.ReasonUnauthenticated, "not in")
+	held, err := api.Get(s.as(tokenFor("root")), &pb.GetRequest{Queue: "mine.b", Id: "0"})
+	if s.ok(err); held.Timer.State != pb.State_STATE_IN_FLIGHT {
+		t.Errorf("a job that may be running is %v", held.Timer.State)
+	}
 	s.fill(s.as(tokenFor("root")), api, "other", 1, 0)
 	s.ok(errorOnly(untouched.Recv()))
 }

@@ -225,8 +225,14 @@ func TestStalledWatchersOfLargePayloadsLeaveRoomForOtherQueues(t *testing.T) {
 		s.ok(errorOnly(attach(s.ctx, s.api(), &pb.WatchRequest{Queue: "large"})))
 	}
 	s.fill(s.ctx, api, "large", 100, 256<<10)
-	if used, budget := s.held().MessageBytes, s.cfg.Limits.ofClients().MessageBudget(); used > budget*5/8 {
-		t.Errorf("they hold %d of %d bytes", used, budget)
+	// They take all that they may, and the rest wait until the first are cut off.
+	budget, most := s.cfg.Limits.ofClients().MessageBudget(), int64(0)
+	s.await("a stalled watcher to be cut off", func() bool {
+		most = max(most, s.held().MessageBytes)
+		return s.hasLogged("closing a stalled connection")
+	})
+	if most < budget/8 || most > budget*5/8 {
+		t.Errorf("they held %d of %d bytes", most, budget)
 	}
 	watch, err := attach(s.ctx, api, &pb.WatchRequest{Queue: "q"})
 	s.ok(err)

@@ -1,29 +1,26 @@
 package service_test
 
 import (
-	"flag"
 	"slices"
 	"strings"
 	"time"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/service"
 )
 
-var heartbeats = flag.Bool("heartbeats", false, "also wait 15 s for the heartbeat of a silent Watch")
-
 func (c *conformance) ASilentWatchHasAHeartbeat() {
-	if !*heartbeats {
-		c.t.Skip("this takes 15 s; give -heartbeats")
-	}
+	const silence = 50 * time.Millisecond
+	c = c.deploy(service.Limits{}, func(cfg service.Config) service.Config { return service.WithHeartbeat(cfg, silence) })
 	start := time.Now()
 	stream, err := c.api().Watch(c.ctx, &pb.WatchRequest{Queue: c.queue})
 	c.ok(err)
-	for range 2 {
+	for range 3 {
 		resp, err := stream.Recv()
 		c.ok(err)
 		c.same(resp, &pb.WatchResponse{})
 	}
-	c.require(time.Since(start) >= 15*time.Second, "it came after %v", time.Since(start))
+	c.require(time.Since(start) >= 2*silence, "two came after %v", time.Since(start))
 }
 
 func (c *conformance) AckNamesItsStaleReceipts() {

@@ -64,6 +64,10 @@ type conformance struct {
 	nodes []*grpc.ClientConn
 	calls *atomic.Uint32
 	queue string
+
+	// Set by deploy.
+	configs []service.Config
+	servers []*service.Server
 }
 
 func newConformance(t *testing.T, kind storeKind, nodes []*grpc.ClientConn) *conformance {
@@ -74,30 +78,50 @@ func newConformance(t *testing.T, kind storeKind, nodes []*grpc.ClientConn) *con
 }
 
 // deploy starts another store of the same kind.
-func (c *conformance) deploy(limits service.Limits) *conformance {
+func (c *conformance) deploy(limits service.Limits, adjust ...func(service.Config) service.Config) *conformance {
 	c = newConformance(c.t, c.kind, nil)
-	var servers []*service.Server
-	for _, cfg := range c.kind(c.t) {
+	c.configs = c.kind(c.t)
+	c.servers, c.nodes = make([]*service.Server, len(c.configs)), make([]*grpc.ClientConn, len(c.configs))
+	for i, cfg := range c.configs {
 		cfg.Listen, cfg.Limits = "127.0.0.1:0", limits
-		server, err := service.Start(context.Background(), cfg)
-		c.ok(err)
-		conn, err := grpc.NewClient(server.Addr(), grpc.WithTransportCredentials(insecure.NewCredentials()))
-		c.ok(err)
-		c.t.Cleanup(func() {
-			_ = conn.Close()
-			c.ok(server.Shutdown(context.Background()))
-		})
-		servers, c.nodes = append(servers, server), append(c.nodes, conn)
+		for _, f := range adjust {
+			cfg = f(cfg)
+		}
+		c.configs[i] = cfg
+		c.start(i)
 	}
-	for _, server := range servers {
+	c.awaitService()
+	return c
+}
+
+func (c *conformance) start(node int) {
+	server, err := service.Start(context.Background(), c.configs[node])
+	c.ok(err)
+	conn, err := grpc.NewClient(server.Addr(), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	c.ok(err)
+	c.t.Cleanup(func() {
+		_ = conn.Close()
+		c.ok(server.Shutdown(context.Background()))
+	})
+	c.servers[node], c.nodes[node] = server, conn
+}
+
+// restart stops a node of a store that this test deployed, as SIGTERM does, and starts it again.
+func (c *conformance) restart(node int) {
+	c.ok(c.servers[node].Shutdown(c.ctx))
+	c.start(node)
+	c.awaitService()
+}
+
+func (c *conformance) awaitService() {
+	for _, server := range c.servers {
 		c.ok(server.WaitReady(c.ctx))
 	}
-	if len(servers) > 1 {
+	if len(c.servers) > 1 {
 		for _, conn := range c.nodes {
 			c.await("an even share of partitions", func() bool { return c.balanced(conn) })
 		}
 	}
-	return c
 }
 
 func (c *conformance) balanced(conn *grpc.ClientConn) bool {

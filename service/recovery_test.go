@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -166,8 +168,19 @@ func TestAFailingDiskAcknowledgesNothingThatARestartLacks(t *testing.T) {
 	}
 }
 
+// waitingForCommits is how many of the process's goroutines wait for the journal.
+func waitingForCommits() (n int) {
+	stacks := make([]byte, 1<<20)
+	for stack := range strings.SplitSeq(string(stacks[:runtime.Stack(stacks, true)]), "\n\n") {
+		if strings.Contains(stack, "journal.(*Writer).Wait(") || strings.Contains(stack, "journal.(*Writer).Sync(") {
+			n++
+		}
+	}
+	return n
+}
+
+// It is not parallel, so that no other test's calls wait for a journal.
 func TestNothingTellsOfAChangeBeforeItsFsync(t *testing.T) {
-	t.Parallel()
 	stuck, resume := context.WithCancel(t.Context())
 	defer resume()
 	var stalled atomic.Bool
@@ -218,17 +231,45 @@ func TestNothingTellsOfAChangeBeforeItsFsync(t *testing.T) {
 		return errors.Join(errorOnly(stream.Recv()), errorOnly(stream.Recv())) // the greeting, then the firing
 	})
 
-	select {
-	case call := <-answers:
-		t.Fatalf("answered during the fsync: %s", call)
-	case <-time.After(300 * time.Millisecond):
+	want := []string{"Schedule", "Get", "List", "Stats", "Purge", "Pause", "Batch", "Watch"}
+	for waitingForCommits() < len(want) {
+		select {
+		case call := <-answers:
+			t.Fatalf("answered during the fsync: %s", call)
+		case <-time.After(time.Millisecond):
+		}
+	}
+	if len(answers) > 0 {
+		t.Fatalf("answered during the fsync: %s", <-answers)
 	}
 	resume()
-	want := []string{"Schedule", "Get", "List", "Stats", "Purge", "Pause", "Batch", "Watch"}
 	for range want {
 		if call := <-answers; !slices.Contains(want, call) {
 			t.Error(call)
 		}
+	}
+}
+
+func TestRequestsThatAreSentAheadShareCommits(t *testing.T) {
+	t.Parallel()
+	const requests = 200
+	var fsyncs atomic.Int32
+	s := startOnDisk(t, vfs.NewMem(), func(op errorfs.Op) error {
+		if isFsync(op) {
+			fsyncs.Inc()
+			time.Sleep(10 * time.Millisecond)
+		}
+		return nil
+	}).recovered(t)
+	stream, err := s.api.Batch(t.Context())
+	for i := 0; err == nil && i < requests; i++ {
+		err = stream.Send(&pb.BatchRequest{Schedules: []*pb.ScheduleRequest{{Queue: "q", Id: fmt.Sprint(i), DelayMs: new(int64(1e6))}}})
+	}
+	for i := 0; err == nil && i < requests; i++ {
+		_, err = stream.Recv()
+	}
+	if err != nil || fsyncs.Load() > requests/2 {
+		t.Errorf("%d requests took %d fsyncs: %v", requests, fsyncs.Load(), err)
 	}
 }
 

@@ -91,3 +91,13 @@ func TestSeriesAreBoundedUniqueAndCountEveryTimer(t *testing.T) {
 		}
 	})
 }
+
+func TestTheRestsCountOfTicksGivenUpNeverFalls(t *testing.T) {
+	l := newQueueLabels(0, 0)
+	for i, step := range []struct{ a, b, want uint64 }{{2, 1, 3}, {0, 1, 3}, {1, 1, 4}, {1, 5, 8}} {
+		rest := scrape(l, 0, &pb.QueueStats{Queue: "a", TicksGivenUp: step.a}, &pb.QueueStats{Queue: "b", TicksGivenUp: step.b})[otherQueues]
+		if rest.TicksGivenUp != step.want {
+			t.Errorf("scrape %d shows %d, want %d", i, rest.TicksGivenUp, step.want)
+		}
+	}
+}
