@@ -41,3 +41,11 @@ func (h *Histogram) Observe(d time.Duration) {
 	h.Counts[max(index-MinIndex, 0)]++
 	h.Sum += seconds
 }
+
+// Add counts all that other has.
+func (h *Histogram) Add(other *Histogram) {
+	for i, count := range &other.Counts {
+		h.Counts[i] += count
+	}
+	h.Sum += other.Sum
+}

@@ -17,3 +17,16 @@ func (x *SnoozeRequest) Name() (queue, id string) { return x.GetQueue(), x.GetRe
 
 // Name returns the timer's queue and id.
 func (x *Timer) Name() (queue, id string) { return x.GetQueue(), x.GetId() }
+
+// AddStale lists a receipt that changed nothing. Only Extend says whether it was revoked.
+func (x *AckResponse) AddStale(r *Receipt, _ bool) { x.Stale = append(x.Stale, r) }
+
+// AddStale lists a receipt that changed nothing. Only Extend says whether it was revoked.
+func (x *ReleaseResponse) AddStale(r *Receipt, _ bool) { x.Stale = append(x.Stale, r) }
+
+// AddStale lists a receipt that changed nothing.
+func (x *ExtendResponse) AddStale(r *Receipt, revoked bool) {
+	if x.Stale = append(x.Stale, r); revoked {
+		x.Revoked = append(x.Revoked, r)
+	}
+}

@@ -1,170 +1,147 @@
 package queue
 
 import (
+	"cmp"
 	"slices"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/batch"
 	"github.com/timerd/timerd/internal/refusal"
 )
 
-// The names of a batch's lists, as Error.list gives them.
-const (
-	ListSchedules   = "schedules"
-	ListReschedules = "reschedules"
-	ListStops       = "stops"
-	ListAcks        = "acks"
-	ListNacks       = "nacks"
-	ListSnoozes     = "snoozes"
-	ListExtends     = "extends"
-	ListRestores    = "restores"
-	ListReleases    = "releases"
-)
+// window is how many items of a list are sorted by stripe together.
+const window = 2048
 
 // Apply makes a batch's changes in memory, and overwrites resp with the answers,
 // which may be sent once the Commit is durable. Errors are left without a code.
 // It keeps no part of req, though resp's stale and revoked receipts are req's own.
 func (n *Node) Apply(req *pb.BatchRequest, resp *pb.BatchResponse) Commit {
-	b := batch{n.begin(), resp}
-	Blank(resp, req)
-	applyList(b, ListSchedules, req.Schedules, resp.Schedules, (*pb.ScheduleRequest).Name, (*txn).schedule)
-	applyList(b, ListReschedules, req.Reschedules, resp.Reschedules, (*pb.RescheduleRequest).Name, (*txn).reschedule)
-	applyList(b, ListStops, req.Stops, resp.Stops, (*pb.StopRequest).Name, (*txn).stop)
-	for i, item := range req.Acks {
-		resp.Acks[i].Stale = b.receipts(ListAcks, i, item.Queue, item.Receipts, (*txn).ack)
-	}
-	applyList(b, ListNacks, req.Nacks, resp.Nacks, (*pb.NackRequest).Name, (*txn).nack)
-	applyList(b, ListSnoozes, req.Snoozes, resp.Snoozes, (*pb.SnoozeRequest).Name, (*txn).snooze)
-	for i, item := range req.Extends {
-		resp.Extends[i].Stale = b.receipts(ListExtends, i, item.Queue, item.Receipts, func(tx *txn, k *key, r *pb.Receipt) bool {
-			return tx.extend(k, r, item, resp.Extends[i])
-		})
-	}
-	b.restoring = true
-	applyList(b, ListRestores, req.Restores, resp.Restores, (*pb.Timer).Name, (*txn).restore)
-	b.restoring = false
-	for i, item := range req.Releases {
-		resp.Releases[i].Stale = b.receipts(ListReleases, i, item.Queue, item.Receipts, func(tx *txn, k *key, r *pb.Receipt) bool {
-			return tx.release(k, r, item.Draining)
-		})
-	}
-	return b.end()
+	tx := n.begin()
+	batch.Blank(resp, req)
+	applyList(tx, resp, batch.Schedules, req.Schedules, resp.Schedules, (*txn).schedule)
+	applyList(tx, resp, batch.Reschedules, req.Reschedules, resp.Reschedules, (*txn).reschedule)
+	applyList(tx, resp, batch.Stops, req.Stops, resp.Stops, (*txn).stop)
+	applyReceipts(tx, resp, batch.Acks, req.Acks, resp.Acks, (*txn).ack)
+	applyList(tx, resp, batch.Nacks, req.Nacks, resp.Nacks, (*txn).nack)
+	applyList(tx, resp, batch.Snoozes, req.Snoozes, resp.Snoozes, (*txn).snooze)
+	applyReceipts(tx, resp, batch.Extends, req.Extends, resp.Extends, (*txn).extend)
+	tx.restoring = true
+	applyList(tx, resp, batch.Restores, req.Restores, resp.Restores, (*txn).restore)
+	tx.restoring = false
+	applyReceipts(tx, resp, batch.Releases, req.Releases, resp.Releases, (*txn).release)
+	return tx.end()
 }
 
-// Blank gives resp an empty answer for each item of req, reusing those it has.
-func Blank(resp *pb.BatchResponse, req *pb.BatchRequest) {
-	blank(&resp.Schedules, len(req.Schedules))
-	blank(&resp.Reschedules, len(req.Reschedules))
-	blank(&resp.Stops, len(req.Stops))
-	blank(&resp.Acks, len(req.Acks))
-	blank(&resp.Nacks, len(req.Nacks))
-	blank(&resp.Snoozes, len(req.Snoozes))
-	blank(&resp.Extends, len(req.Extends))
-	blank(&resp.Restores, len(req.Restores))
-	blank(&resp.Releases, len(req.Releases))
-	resp.Errors = nil
-}
-
-func blank[T any](list *[]*T, n int) {
-	*list = slices.Grow((*list)[:0], n)[:n]
-	var fresh []T
-	for i, answer := range *list {
-		if answer != nil {
-			*answer = *new(T)
-			continue
+// call is eachTarget for a client's call. It returns the places of the targets that it had to pass over.
+func (tx *txn) call(targets []target, visit func(i int, k *key)) (skipped []int) {
+	tx.generations = generationBlock{size: len(targets)}
+	tx.eachTarget(targets, func(i int, k *key) {
+		tx.generations.item = i
+		tx.draftFor(k.p).reported = true
+		visit(i, k)
+		targets[i].p = nil
+	})
+	tx.generations = generationBlock{}
+	for i := range targets {
+		if targets[i].p != nil {
+			skipped = append(skipped, i)
 		}
-		if len(fresh) == 0 {
-			fresh = make([]T, n-i)
-		}
-		(*list)[i], fresh = &fresh[0], fresh[1:]
 	}
+	clear(targets)
+	return skipped
 }
 
-type batch struct {
-	*txn
-	resp *pb.BatchResponse
+// withTimer is call for one timer.
+func (tx *txn) withTimer(queue, id string, visit func(*key)) *refusal.Error {
+	tx.targets = append(tx.targets[:0], tx.n.targetOf(queue, id))
+	if tx.targets[0].p == nil || len(tx.call(tx.targets, func(_ int, k *key) { visit(k) })) > 0 {
+		return refusal.NotServing
+	}
+	return nil
 }
 
-func (b batch) fail(list string, index int, err *refusal.Error) {
-	b.resp.Errors = append(b.resp.Errors, err.Item(list, index))
-}
+// aTimer is an item that is about one timer.
+type aTimer interface{ Name() (queue, id string) }
 
-// applyList takes a list in runs of items that share a queue, and so its lock.
-func applyList[Req, Resp any](b batch, list string, items []*Req, answers []*Resp,
-	name func(*Req) (queue, id string), apply func(*txn, *key, *Req, *Resp) *refusal.Error,
+func applyList[Item aTimer, Answer any](tx *txn, resp *pb.BatchResponse, list batch.List, items []Item, answers []*Answer,
+	apply func(*txn, *key, Item, *Answer) *refusal.Error,
 ) {
-	for start := 0; start < len(items); {
-		queue, _ := name(items[start])
-		if err := b.n.limits.checkQueue(queue); err != nil {
-			b.fail(list, start, err)
-			start++
-			continue
-		}
-		b.lock(queue)
-		keys := b.keys[:0]
-		var refused [stride]*refusal.Error
-		for i, item := range items[start:min(start+stride, len(items))] {
-			itemQueue, id := name(item)
-			if itemQueue != queue {
-				break
-			}
-			keys = keys[:i+1]
-			if refused[i] = b.n.limits.checkID(id); refused[i] == nil {
-				keys[i], refused[i] = b.keyOf(id)
-			}
-		}
-		b.warm(keys)
-		for i := range keys {
-			err := refused[i]
-			if err == nil {
-				keys[i].find()
-				err = apply(b.txn, &keys[i], items[start+i], answers[start+i])
-			}
-			if err != nil {
-				b.fail(list, start+i, err)
-			}
-		}
-		clear(keys)
-		start += len(keys)
-	}
-}
-
-// keyOf prepares to find an id in the locked queue.
-func (tx *txn) keyOf(id string) (key, *refusal.Error) {
-	tb, err := tx.served(PartitionOf(tx.q.name, id, len(tx.n.partitions)))
-	if err != nil {
-		return key{}, err
-	}
-	return tb.keyOf(id), nil
-}
-
-// receipts applies one Ack or Extend, and returns its stale receipts.
-func (b batch) receipts(list string, index int, queue string, receipts []*pb.Receipt, apply func(*txn, *key, *pb.Receipt) bool) []*pb.Receipt {
-	if err := b.n.checkReceipts(queue, receipts); err != nil {
-		b.fail(list, index, err)
-		return nil
-	}
-	var stale []*pb.Receipt
-	for run := range slices.Chunk(receipts, stride) {
-		b.lock(queue)
-		keys := b.keys[:len(run)]
-		for i, r := range run {
+	earlier := len(resp.Errors)
+	for start := 0; start < len(items); start += window {
+		fail := func(i int, err *refusal.Error) { resp.Errors = append(resp.Errors, err.Item(list.Name(), start+i)) }
+		tx.targets = tx.targets[:0]
+		checked := "" // items mostly come in runs of one queue
+		for i, item := range items[start:min(start+window, len(items))] {
+			var t target
 			var err *refusal.Error
-			if keys[i], err = b.keyOf(r.Id); err != nil {
-				clear(keys)
-				b.fail(list, index, refusal.OutcomeUnknown) // earlier runs stand
-				return nil
+			queue, id := item.Name()
+			if queue != checked || queue == "" {
+				err = tx.n.limits.checkQueue(queue)
 			}
-		}
-		b.warm(keys)
-		for i, r := range run {
-			if keys[i].find(); !apply(b.txn, &keys[i], r) {
-				stale = append(stale, r)
+			if err = cmp.Or(err, tx.n.limits.checkID(id)); err != nil {
+				fail(i, err)
+			} else if checked, t = queue, tx.n.targetOf(queue, id); t.p == nil {
+				fail(i, refusal.NotServing)
 			}
+			tx.targets = append(tx.targets, t)
 		}
-		clear(keys)
+		skipped := tx.call(tx.targets, func(i int, k *key) {
+			if err := apply(tx, k, items[start+i], answers[start+i]); err != nil {
+				fail(i, err)
+			}
+		})
+		for _, i := range skipped {
+			fail(i, refusal.NotServing)
+		}
 	}
-	b.counts.StaleReceipts += uint64(len(stale))
-	return stale
+	slices.SortFunc(resp.Errors[earlier:], func(a, b *pb.Error) int { return cmp.Compare(a.Index, b.Index) })
+}
+
+// manyReceipts is an item that is about many timers.
+type manyReceipts interface {
+	GetQueue() string
+	GetReceipts() []*pb.Receipt
+}
+
+// A verdict is what came of a receipt.
+type verdict uint8
+
+const (
+	good verdict = iota
+	stale
+	revoked // stale, and its work should be abandoned
+)
+
+func applyReceipts[Item manyReceipts, Answer any, AnswerPtr interface {
+	*Answer
+	AddStale(r *pb.Receipt, revoked bool)
+}](tx *txn, resp *pb.BatchResponse, list batch.List, items []Item, answers []*Answer, apply func(*txn, *key, *pb.Receipt, Item) verdict) {
+	for index, item := range items {
+		err := tx.n.checkReceipts(item.GetQueue(), item.GetReceipts())
+		for rest := item.GetReceipts(); err == nil && len(rest) > 0; {
+			receipts := rest[:min(window, len(rest))]
+			rest, tx.targets = rest[len(receipts):], tx.targets[:0]
+			for _, r := range receipts {
+				tx.targets = append(tx.targets, tx.n.targetOf(item.GetQueue(), r.Id))
+			}
+			var verdicts [window]verdict
+			applied := 0
+			tx.call(tx.targets, func(i int, k *key) { verdicts[i], applied = apply(tx, k, receipts[i], item), applied+1 })
+			if applied < len(receipts) { // its partition has just stopped, and the others stand
+				err = refusal.OutcomeUnknown
+			}
+			for i, r := range receipts {
+				if verdicts[i] != good {
+					AnswerPtr(answers[index]).AddStale(r, verdicts[i] == revoked)
+					tx.counts.StaleReceipts++
+				}
+			}
+		}
+		if err != nil {
+			*answers[index] = *new(Answer)
+			resp.Errors = append(resp.Errors, err.Item(list.Name(), index))
+		}
+	}
 }
 
 // checkReceipts comes first so that a refused item changes nothing.

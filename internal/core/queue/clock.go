@@ -4,6 +4,8 @@ import (
 	"context"
 	"math"
 	"time"
+
+	"github.com/timerd/timerd/internal/core/record"
 )
 
 const (
@@ -29,7 +31,9 @@ type outage struct {
 	generations uint64 // those below this were armed before it ended
 }
 
-func (n *Node) outageEnded(now int64) outage { return outage{now, n.numbers.Load() + 1} }
+var noOutage = &outage{}
+
+func (n *Node) outageEnded(now int64) *outage { return &outage{now, n.numbers.Load() + 1} }
 
 func (tx *txn) readClocks() {
 	n := tx.n
@@ -58,14 +62,13 @@ func (n *Node) measureOffset() (low, high int64) {
 	return low, high
 }
 
-// checkClocks notices a pause of the process, and journals a step of the wall clock.
+// checkClocks notices a pause of the process, and a step of the wall clock. It changes only memory.
 func (n *Node) checkClocks() {
 	n.clockMu.Lock()
 	defer n.clockMu.Unlock()
 	now := n.set.Now()
 	if now-n.pulse.Load() > stallAfter {
-		stall := n.outageEnded(now)
-		n.stalled.Store(&stall)
+		n.stalled.Store(n.outageEnded(now))
 	}
 	n.pulse.Store(now)
 
@@ -74,23 +77,30 @@ func (n *Node) checkClocks() {
 	if offset-old <= stepForward && high-old >= stepBack {
 		return
 	}
-	loaded := n.loaded()
-	for _, p := range loaded {
-		p.amend(func(h *header) {
-			// Among several owners, a step this large puts only this one's clock
-			// wrong. The next, whose clock is right, would move every delay by it.
-			if skew := offset - p.origin; n.clockError == 0 || time.Duration(skew-h.skew).Abs() <= n.clockError {
-				h.skew = skew
-			}
-		})
-	}
 	n.offset.Store(offset)
 	if step := time.Duration(offset - old); step.Abs() > time.Millisecond {
 		n.log.Warn("the wall clock was set", "by", step)
-		for _, p := range loaded {
+		for _, p := range n.loaded() {
 			p.stepped.Store(true)
 		}
 	}
+}
+
+// maybeLogClock journals a step of the wall clock. It comes before anything else that is logged or sent after the step.
+func (p *partition) maybeLogClock(n *Node) {
+	if p.loggedOffset.Load() == n.offset.Load() {
+		return
+	}
+	var offset int64
+	p.amend(func(h *record.Header) {
+		offset = n.offset.Load()
+		// Among several owners, a step this large puts only this one's clock
+		// wrong. The next, whose clock is right, would move every delay by it.
+		if skew := offset - p.origin; n.clockError == 0 || time.Duration(skew-h.Skew).Abs() <= n.clockError {
+			h.Skew = skew
+		}
+	})
+	p.loggedOffset.Store(offset)
 }
 
 // join starts a replayed partition's log time and numbers. It returns, in log
@@ -100,27 +110,29 @@ func (n *Node) join(p *partition) (sentByLog, sentByWall int64) {
 	n.clockMu.Lock()
 	defer n.clockMu.Unlock()
 	now, offset := n.set.Now(), n.offset.Load()
-	p.origin = offset - p.skew
+	p.origin = offset - p.Skew
 	sentByWall = now + offset + int64(n.clockError)
-	sentByLog = sentByWall - p.skew
+	sentByLog = sentByWall - p.Skew
 	// Taken at its word, a clock that is behind the log would delay every timer by
 	// its error, and for good: putting it right counts as a step, which moves no delay.
-	if p.reached > sentByLog {
-		behind := p.reached - (now + p.origin)
+	if p.Reached > sentByLog {
+		behind := p.Reached - (now + p.origin)
 		n.log.Warn("the wall clock is behind the journal, so no downtime is counted", "partition", p.number, "by", time.Duration(behind))
-		sentByLog = p.reached + noteTimeEvery + int64(tick)
-		sentByWall = sentByLog + p.skew
-		p.origin, p.skew = p.origin+behind, p.skew-behind
+		sentByLog = p.Reached + noteTimeEvery + int64(tick)
+		sentByWall = sentByLog + p.Skew
+		p.origin, p.Skew = p.origin+behind, p.Skew-behind
 		p.stepped.Store(true)
 	}
-	p.reached = now + p.origin
+	p.Reached = now + p.origin
 
 	// The wall clock keeps numbers rising even without a journal, or from an old backup.
-	floor := max(p.reserved, uint64(max(now+offset, 0)))
+	floor := max(p.Reserved, uint64(max(now+offset, 0)))
 	if last := n.numbers.Load(); last < floor {
 		n.numbers.Add(floor - last)
 	}
-	n.number(p) // logs the header
+	p.floor = floor
+	p.loggedOffset.Store(offset)
+	p.cover(n.takeNumbers(1)) // logs the header
 	n.partitions[p.number].Store(p)
 	return sentByLog, sentByWall
 }
@@ -129,7 +141,9 @@ func (n *Node) leave(p *partition) {
 	n.checkClocks()
 	n.clockMu.Lock()
 	defer n.clockMu.Unlock()
-	n.partitions[p.number].CompareAndSwap(p, nil)
+	if n.partitions[p.number].CompareAndSwap(p, nil) {
+		p.maybeLogClock(n)
+	}
 }
 
 // keepTime makes a partition's wall-clock timers follow a step, and commits
@@ -143,6 +157,7 @@ func (n *Node) keepTime(ctx context.Context, p *partition) {
 		if p.writer == nil {
 			return
 		}
+		p.maybeLogClock(n)
 		// Arming and sending both take a number, so an idle node writes nothing.
 		if last := n.numbers.Load(); last != noted && p.maybeNoteTime(n.set.Now()) {
 			noted = last
@@ -155,18 +170,18 @@ func (n *Node) keepTime(ctx context.Context, p *partition) {
 func (p *partition) maybeNoteTime(now int64) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if now+p.origin-p.reached < noteTimeEvery {
+	if now+p.origin-p.Reached < noteTimeEvery {
 		return false
 	}
-	p.reached = now + p.origin
-	p.append(appendHeader(nil, p.header))
+	p.Reached = now + p.origin
+	p.append(record.AppendHeader(nil, p.Header))
 	return true
 }
 
 func (tx *txn) followClock(k *key) {
 	switch f := &k.t.Value; {
-	case !f.has(flagWall):
-	case f.has(flagSent):
+	case !f.has(record.Wall):
+	case f.has(record.Sent):
 		// Recovery can no longer tell from its deadline that it was sent.
 		tx.update(k.table, k.t, k.statusOf(k.t))
 	default:

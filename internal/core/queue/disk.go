@@ -124,16 +124,6 @@ func (n *Node) Submit(ctx context.Context, req *pb.BatchRequest, resp *pb.BatchR
 	return n.Apply(req, resp), nil
 }
 
-// Admit waits while a journal is far behind. Use Submit.
-func (n *Node) Admit(ctx context.Context) *refusal.Error {
-	for i := range n.partitions {
-		if p := n.partitions[i].Load(); p != nil && p.writer != nil && p.writer.Admit(ctx) != nil && ctx.Err() != nil {
-			return errJournalBehind
-		}
-	}
-	return nil
-}
-
 // batchNeeds is about what a batch can write.
 type batchNeeds struct {
 	bytes int64

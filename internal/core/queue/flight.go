@@ -1,34 +1,137 @@
 package queue
 
-import "time"
+import (
+	"time"
+
+	"github.com/timerd/timerd/shard"
+)
 
 // A flight is a firing that has been sent and not yet answered.
-//
-// A watcher's flights all have the same timeout, so a list in the order sent is
-// also in order of expiry, and one engine timer serves them all.
 type flight struct {
 	t          *timer
-	w          *Watcher
+	holding    *holding
 	delivery   uint64
 	expires    int64
 	prev, next uint32
 }
 
-// flights is a queue's flights. Place 0 stands for none.
+// A holding is the flights that one watcher has in one stripe, whose lock guards it.
+//
+// They all have the same timeout, so a list in the order sent is also in order
+// of expiry, and one engine timer serves them all.
+type holding struct {
+	w           *Watcher
+	s           *stripe
+	first, last uint32
+	landed      int // flights that have ended, and whose credit the watcher has yet to get back
+	expiry      *shard.Timer
+	armed       bool
+}
+
+// flights is a stripe's flights. Place 0 stands for none.
 type flights struct {
 	all    []flight
 	vacant uint32 // the first of a chain through next
 	used   int
 }
 
-// keptFlights is how many places an idle queue with a watcher holds on to.
+// keptFlights is how many places an idle stripe with a watcher holds on to.
 const keptFlights = 1 << 14
 
-func (fs *flights) at(t *timer) *flight { return &fs.all[t.Value.flight] }
+func (tb *table) flightOf(t *timer) *flight { return &tb.s.flights.all[t.Value.flight] }
 
-// launch starts a delivery of t to w.
-func (tx *txn) launch(w *Watcher, t *timer, delivery uint64) {
-	fs := &tx.q.flights
+func (s *stripe) holdingOf(w *Watcher) *holding {
+	h := s.holdings[w]
+	if h == nil {
+		if s.holdings == nil {
+			s.holdings = map[*Watcher]*holding{}
+		}
+		h = &holding{w: w, s: s}
+		s.holdings[w] = h
+	}
+	return h
+}
+
+// eachHolding calls f with each of w's holdings, under its stripe's lock. It may meet a flight twice.
+func (tx *txn) eachHolding(w *Watcher, f func(*holding)) {
+	tx.eachStripe(w.q, func(s *stripe) {
+		if h := s.holdings[w]; h != nil {
+			f(h)
+		}
+	})
+}
+
+// launch starts a delivery of t. The caller has taken the watcher's credit for it.
+func (tx *txn) launch(tb *table, t *timer, h *holding, delivery uint64, expires int64) {
+	t.Value.flight = tb.s.flights.add(flight{t: t, holding: h, delivery: delivery, expires: expires})
+	tx.enter(tb, t, inFlight)
+}
+
+// land ends t's delivery, if it has one. The caller goes on to place or remove the timer.
+func (tx *txn) land(tb *table, t *timer) {
+	if t.Value.state() != inFlight {
+		return
+	}
+	h := tb.s.flights.remove(t.Value.flight).holding
+	if h.landed++; h.landed == 1 {
+		tb.s.landed = append(tb.s.landed, h)
+	}
+	tx.enter(tb, t, pending)
+}
+
+// handBack ends t's delivery with no attempt spent.
+func (tx *txn) handBack(tb *table, t *timer) {
+	tx.land(tb, t)
+	tx.place(tb, t)
+}
+
+// returnCredit needs the queue's lock too.
+func (h *holding) returnCredit() {
+	h.w.ended.Add(uint64(h.landed))
+	signal(h.w.endedWakes)
+	h.w.release(h.landed)
+	h.landed = 0
+	h.maybeClose()
+}
+
+// maybeClose lets go of a holding that has neither a stream nor a flight.
+func (h *holding) maybeClose() {
+	if s := h.s; h.first == 0 && h.w.detached.Load() {
+		h.stopExpiry()
+		if delete(s.holdings, h.w); len(s.holdings) == 0 {
+			s.flights = flights{}
+		}
+	}
+}
+
+// noteAnswer notes that t's watcher, if it has one, is responsive, and that t did not crash it.
+func (tb *table) noteAnswer(t *timer) {
+	t.Value.setSends(min(t.Value.sends(), sentAgain))
+	if t.Value.state() == inFlight {
+		if w := tb.flightOf(t).holding.w; w.silent.Load() {
+			w.silent.Store(false)
+		}
+	}
+}
+
+// renew restarts the ack timeout of one of h's flights.
+func (tx *txn) renew(h *holding, i uint32) {
+	fs := &h.s.flights
+	fs.unlink(i)
+	fs.all[i].expires = tx.now + h.w.timeout
+	fs.link(i)
+}
+
+// renewSince restarts the ack timeouts that were started at or after a time.
+func (tx *txn) renewSince(h *holding, since int64) {
+	all := h.s.flights.all
+	for i := h.last; i != 0 && all[i].expires-h.w.timeout >= since; i = all[i].prev {
+		all[i].expires = max(all[i].expires, tx.now+h.w.timeout)
+	}
+	tx.maybeArmExpiry(h)
+}
+
+func (fs *flights) add(f flight) uint32 {
 	i := fs.vacant
 	if i != 0 {
 		fs.vacant = fs.all[i].next
@@ -37,62 +140,30 @@ func (tx *txn) launch(w *Watcher, t *timer, delivery uint64) {
 		fs.all = append(fs.all, make([]flight, int(i)+1-len(fs.all))...)
 	}
 	fs.used++
-	fs.all[i] = flight{t: t, w: w, delivery: delivery, expires: tx.now + w.timeout}
+	fs.all[i] = f
 	fs.link(i)
-	w.held++
-	t.Value.flight = i
-	tx.enter(t, inFlight)
+	return i
 }
 
-// land ends t's delivery, if it has one, and gives the watcher its credit back.
-// The caller goes on to place or remove the timer.
-func (tx *txn) land(t *timer) {
-	if t.Value.state() != inFlight {
-		return
-	}
-	fs, i := &tx.q.flights, t.Value.flight
-	w := fs.all[i].w
+func (fs *flights) remove(i uint32) flight {
 	fs.unlink(i)
-	fs.all[i] = flight{next: fs.vacant}
-	fs.vacant = i
+	removed := fs.all[i]
+	fs.all[i], fs.vacant = flight{next: fs.vacant}, i
 	if fs.used--; fs.used == 0 && len(fs.all) > keptFlights {
 		*fs = flights{}
 	}
-	tx.enter(t, pending)
-	w.release()
-}
-
-// handBack ends t's delivery with no attempt spent.
-func (tx *txn) handBack(tb *table, t *timer) {
-	tx.land(t)
-	tx.place(tb, t)
-}
-
-// answered notes that t's watcher, if it has one, is responsive, and that t did not crash it.
-func (tx *txn) answered(t *timer) {
-	t.Value.setSends(min(t.Value.sends(), sentAgain))
-	if t.Value.state() == inFlight {
-		tx.q.flights.at(t).w.silent = false
-	}
-}
-
-// renew restarts a flight's ack timeout.
-func (tx *txn) renew(i uint32) {
-	fs := &tx.q.flights
-	fs.unlink(i)
-	fs.all[i].expires = tx.now + fs.all[i].w.timeout
-	fs.link(i)
+	return removed
 }
 
 func (fs *flights) link(i uint32) {
 	f := &fs.all[i]
-	f.prev, f.next = f.w.last, 0
+	f.prev, f.next = f.holding.last, 0
 	if f.prev != 0 {
 		fs.all[f.prev].next = i
 	} else {
-		f.w.first = i
+		f.holding.first = i
 	}
-	f.w.last = i
+	f.holding.last = i
 }
 
 func (fs *flights) unlink(i uint32) {
@@ -100,58 +171,58 @@ func (fs *flights) unlink(i uint32) {
 	if f.prev != 0 {
 		fs.all[f.prev].next = f.next
 	} else {
-		f.w.first = f.next
+		f.holding.first = f.next
 	}
 	if f.next != 0 {
 		fs.all[f.next].prev = f.prev
 	} else {
-		f.w.last = f.prev
+		f.holding.last = f.prev
 	}
 }
 
 // maybeArmExpiry makes sure that the engine will call expire by the first flight's timeout.
-func (tx *txn) maybeArmExpiry(w *Watcher) {
-	if w.armed || w.first == 0 {
+func (tx *txn) maybeArmExpiry(h *holding) {
+	if h.armed || h.first == 0 {
 		return
 	}
-	w.armed = true
-	wait := time.Duration(tx.q.flights.all[w.first].expires - tx.now)
-	if w.expiry == nil {
-		w.expiry = tx.n.set.AfterFunc(wait, w.expire)
+	h.armed = true
+	wait := time.Duration(h.s.flights.all[h.first].expires - tx.now)
+	if h.expiry == nil {
+		h.expiry = tx.n.set.AfterFunc(wait, h.expire)
 	} else {
-		w.expiry.Reset(wait)
+		h.expiry.Reset(wait)
 	}
 }
 
-// maybeStopExpiry lets go of a watcher that has neither a stream nor a flight.
-func (w *Watcher) maybeStopExpiry() {
-	if w.detached && w.first == 0 && w.expiry != nil {
-		w.expiry.Stop()
+func (h *holding) stopExpiry() {
+	if h.expiry != nil {
+		h.expiry.Stop()
 	}
 }
 
 // expire ends a stride of the flights that have timed out, and arms itself for the rest.
-func (w *Watcher) expire() {
+func (h *holding) expire() {
+	w := h.w
 	tx := w.n.begin()
 	defer tx.end()
-	if !tx.lockQueue(w.q) {
+	if !tx.lock(h.s) {
 		return
 	}
-	if w.armed = false; w.committing {
-		return // Take arms it again
-	}
-	for n := 0; n < stride && w.first != 0; n++ {
-		f := &w.q.flights.all[w.first]
+	h.armed = false
+	for n := 0; n < stride && h.first != 0; n++ {
+		f := h.s.flights.all[h.first]
 		if f.expires > tx.now {
 			break
 		}
-		if w.detached { // it may never have reached the consumer
-			tx.handBack(w.q.tableOf(f.t), f.t)
-			continue
+		switch unsent := w.unsentFrom.Load(); {
+		case unsent != 0 && f.delivery >= unsent: // it is waiting for the journal
+			tx.renew(h, h.first)
+		case w.detached.Load(): // it may never have reached the consumer
+			tx.handBack(h.s.tableOf(f.t), f.t)
+		default:
+			w.fallSilent()
+			tx.fail(h.s.tableOf(f.t), f.t, failure{cause: causeAckTimeout})
 		}
-		w.leaveLine()
-		w.silent = true
-		tx.fail(w.q.tableOf(f.t), f.t, failure{cause: causeAckTimeout})
 	}
-	tx.maybeArmExpiry(w)
+	tx.maybeArmExpiry(h)
 }

@@ -5,117 +5,136 @@ import (
 	"testing/synctest"
 
 	"github.com/timerd/timerd/internal/core/index"
+	"github.com/timerd/timerd/internal/core/record"
 )
 
 // checkInvariants waits for the node to come to rest, and recounts all that it keeps count of.
 func (r *rig) checkInvariants() {
 	r.Helper()
 	synctest.Wait()
-	var memory, admitted int64
+	var memory int64
+	admitted, stripes := 0, 0
 	byPartition := map[*partition]usage{}
 	for _, q := range r.n.allQueues() {
-		func() {
-			q.mu.Lock()
-			defer q.mu.Unlock()
-			r.require(!q.gone && !q.unused() && q.admitted && r.n.findQueue(q.name) == q, "queue %q should have gone", q.name)
-			r.checkTables(q, byPartition)
-			r.checkWatchers(q)
-			memory += q.memory
-			admitted++
-		}()
+		r.checkQueue(q, byPartition)
+		memory += q.memory.Load()
+		admitted, stripes = admitted+1, stripes+len(q.allStripes())
 	}
 	r.require(r.n.memory.Load() == memory, "the node counts %d bytes, and its queues %d", r.n.memory.Load(), memory)
-	r.require(r.n.admitted.Load() == admitted, "the node counts %d queues, and has %d", r.n.admitted.Load(), admitted)
+	r.n.mu.Lock()
+	defer r.n.mu.Unlock()
+	r.require(r.n.admitted == admitted, "the node counts %d queues, and has %d", r.n.admitted, admitted)
+	r.require(r.n.numbered.Size() == stripes, "the node has numbered %d stripes, and has %d", r.n.numbered.Size(), stripes)
 	for _, p := range r.n.loaded() {
 		counted := usage{p.memory.Load(), p.live.Load()}
 		r.require(counted == byPartition[p], "partition %d counts %+v, and has %+v", p.number, counted, byPartition[p])
 	}
 }
 
-func (r *rig) checkTables(q *queue, byPartition map[*partition]usage) {
-	var counts [dead + 1]int
-	var memory int64
-	pauses, inLine, suspects := 0, r.checkReadyHeaps(q, &q.ready), r.checkReadyHeaps(q, &q.suspects)
-	for _, tb := range q.tables {
-		if tb == nil {
-			continue
-		}
-		logged := 0
-		var entries []index.Entry
-		for from := uint64(0); from < index.End; {
-			entries, from = tb.index.Span(entries, from)
-		}
-		for _, e := range entries {
-			t := tb.timer(e.Ref())
-			f, id := &t.Value, tb.idOf(t)
-			counts[f.state()]++
-			counts[absent]--
-			logged += putOverhead + f.dataSize() + len(tb.encodedDetails(t))
-			k := tb.keyOf(id)
-			k.find()
-			r.require(k.t == t && q.tableOf(t) == tb, "%q is not where it is looked for", id)
-			r.require(f.has(flagDead) == (f.state() == dead), "%q is %v with flags %b", id, f.state(), f.flags)
-			r.require(f.state() != inFlight || q.flights.at(t).t == t && f.has(flagSent), "%q has no flight", id)
-			r.require(f.state() != ready || inLine[t] && !f.suspect() || suspects[t] && f.suspect() || len(q.claims[id]) > 0, "%q is ready and not in line", id)
-		}
-		r.require(logged == tb.logged && tb.reported == tb.usage(), "a table reports %+v, and has %+v with %d logged", tb.reported, tb.usage(), logged)
-		sum := byPartition[tb.p]
-		byPartition[tb.p] = usage{sum.memory + tb.reported.memory, sum.logged + tb.reported.logged}
-		memory += tb.reported.memory
-		if tb.paused {
-			pauses++
-		}
+func (r *rig) checkQueue(q *queue, byPartition map[*partition]usage) {
+	for _, s := range q.allStripes() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
 	}
-	r.require(counts == q.counts, "queue %q counts %v, and has %v", q.name, q.counts, counts)
-	r.require(memory == q.memory && pauses == q.pauses, "queue %q counts %d bytes and %d pauses, and has %d and %d", q.name, q.memory, q.pauses, memory, pauses)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	r.require(!q.gone && !q.unused() && q.admitted.Load() && r.n.findQueue(q.name) == q, "queue %q should have gone", q.name)
+	inLine := r.checkReadyHeaps(q, &q.ready)
+	for t := range r.checkReadyHeaps(q, &q.suspects) {
+		inLine[t] = true
+	}
+	var memory int64
+	occupied, readyTimers, held := 0, 0, map[*Watcher]int{}
+	for _, s := range q.allStripes() {
+		var counts [dead + 1]int
+		for _, tb := range s.tables {
+			if tb != nil {
+				r.checkTable(tb, &counts, inLine)
+				sum := byPartition[tb.p]
+				byPartition[tb.p] = usage{sum.memory + tb.reported.memory, sum.logged + tb.reported.logged}
+				memory += tb.reported.memory
+			}
+		}
+		r.require(!s.gone && counts == s.counts, "a stripe of %q counts %v, and has %v", q.name, s.counts, counts)
+		occupied, readyTimers = occupied+min(s.timers(), 1), readyTimers+counts[ready]
+		r.checkFlights(s, held)
+	}
+	r.require(memory == q.memory.Load(), "queue %q counts %d bytes, and has %d", q.name, q.memory.Load(), memory)
+	r.require(occupied == q.occupied && readyTimers == q.readyTimers && q.paused.Load() == (len(q.pausedIn) > 0),
+		"queue %q counts %d stripes in use and %d timers ready, and has %d and %d", q.name, q.occupied, q.readyTimers, occupied, readyTimers)
+	r.checkWatchers(q, held)
+}
+
+func (r *rig) checkTable(tb *table, counts *[dead + 1]int, inLine map[*timer]bool) {
+	logged, answered, s := 0, 0, tb.s
+	var entries []index.Entry
+	for from := uint64(0); from < index.End; {
+		entries, from = tb.index.Span(entries, from)
+	}
+	for _, e := range entries {
+		t := tb.timer(e.Ref())
+		f, id := &t.Value, tb.idOf(t)
+		counts[f.state()]++
+		counts[absent]--
+		logged += record.PutOverhead + f.dataSize() + len(tb.encodedDetails(t))
+		if tb.hasDetail(t, hasAnswer) {
+			answered++
+		}
+		k := tb.keyOf(id)
+		k.find()
+		home, _ := r.n.numbered.Load(f.home >> partitionBits)
+		r.require(k.t == t && home == s && s.tableOf(t) == tb && stripeOf(k.hash, 1<<s.bits) == int(s.prefix), "%q is not where it is looked for", id)
+		r.require(f.has(record.Dead) == (f.state() == dead), "%q is %v with flags %b", id, f.state(), f.flags)
+		r.require(f.state() != inFlight || tb.flightOf(t).t == t && f.has(record.Sent), "%q has no flight", id)
+		r.require(f.state() != ready || inLine[t] || len(s.q.claims[id]) > 0, "%q is ready and not in line", id)
+	}
+	r.require(logged == tb.logged && answered == tb.answered && tb.reported == tb.usage(), "a table reports %+v, and has %+v with %d logged", tb.reported, tb.usage(), logged)
 }
 
 // checkReadyHeaps returns the timers that have a current entry.
 func (r *rig) checkReadyHeaps(q *queue, heaps *readyHeaps) map[*timer]bool {
-	inLine, entries := map[*timer]bool{}, 0
+	inLine, count := map[*timer]bool{}, 0
 	for priority := range heaps.heaps {
 		h := &heaps.heaps[priority]
 		for i := range h.Len() {
-			run := h.At(i).Ptr.entries
-			r.require(len(run) > 0 && run[0].due == h.At(i).When && slices.IsSortedFunc(run, compareWaiting), "a run is empty or out of order")
-			r.require(compareWaiting(h.At(0).Ptr.entries[0], run[0]) <= 0, "a heap's head is not its least")
-			entries += len(run)
-			for _, w := range run {
-				if f := &w.t.Value; f.marks&markQueued != 0 && int(f.flags&flagPriority) == priority && q.tableOf(w.t).rankOf(w.t) == w.rank {
+			entries, s := h.At(i).Ptr.entries, h.At(i).Ptr.s
+			r.require(len(entries) > 0 && entries[0].due == h.At(i).When && slices.IsSortedFunc(entries, compareWaiting), "a run is empty or out of order")
+			r.require(compareWaiting(h.At(0).Ptr.entries[0], entries[0]) <= 0 && !s.gone, "a heap's head is not its least, or a run's stripe has gone")
+			count += len(entries)
+			for _, w := range entries {
+				if f := &w.t.Value; f.marks&markQueued != 0 && f.priority() == priority && f.suspect() == (heaps == &q.suspects) && s.tableOf(w.t).rankOf(w.t) == w.rank {
 					inLine[w.t] = true
 				}
 			}
 		}
 	}
-	r.require(entries == heaps.len, "the ready heaps count %d entries, and have %d", heaps.len, entries)
+	r.require(count == heaps.len, "the ready heaps count %d entries, and have %d", heaps.len, count)
 	return inLine
 }
 
-func (r *rig) checkWatchers(q *queue) {
-	held := map[*Watcher]int{}
-	for _, f := range q.flights.all {
-		if f.t != nil {
-			held[f.w]++
+func (r *rig) checkFlights(s *stripe, held map[*Watcher]int) {
+	listed := 0
+	for w, h := range s.holdings {
+		for i, expires := h.first, int64(0); i != 0; i = s.flights.all[i].next {
+			f := s.flights.all[i]
+			r.require(f.holding == h && f.expires >= expires && f.t.Value.state() == inFlight && f.t.Value.flight == i, "a watcher's list of flights is broken")
+			listed, expires, held[w] = listed+1, f.expires, held[w]+1
 		}
+		r.require(h.armed || h.first == 0, "a watcher's flights will never time out")
+		r.require(h.landed == 0 && (h.first != 0 || !w.detached.Load()), "a holding is left over")
 	}
-	flights := 0
-	for w, n := range held {
-		listed, expires := 0, int64(0)
-		for i := w.first; i != 0; i = q.flights.all[i].next {
-			f := q.flights.all[i]
-			r.require(f.w == w && f.expires >= expires && f.t.Value.state() == inFlight && f.t.Value.flight == i, "a watcher's list of flights is broken")
-			listed, expires = listed+1, f.expires
-		}
-		r.require(listed == n && w.held == n && (n <= w.limit || w.detached), "a watcher counts %d flights, lists %d and has %d, of %d", w.held, listed, n, w.limit)
-		r.require(w.armed, "a watcher's flights will never time out")
-		flights += n
+	r.require(listed == s.flights.used && listed == s.counts[inFlight], "%d flights are counted as %d and %d", listed, s.flights.used, s.counts[inFlight])
+}
+
+func (r *rig) checkWatchers(q *queue, held map[*Watcher]int) {
+	for w := range q.watchers {
+		r.require(w.held == held[w] && w.held <= w.limit, "a watcher counts %d flights and has %d, of %d", w.held, held[w], w.limit)
 	}
-	r.require(flights == q.flights.used && q.flights.used == q.counts[inFlight], "%d flights are counted as %d and %d", flights, q.flights.used, q.counts[inFlight])
 	r.require(q.promised >= 0 && (len(q.watchers) > 0 || q.promised == 0), "%d timers are promised to %d watchers", q.promised, len(q.watchers))
 	for i := range q.lines {
 		for e := q.lines[i].Front(); e != nil; e = e.Next() {
 			w := e.Value.(*Watcher)
-			r.require(w.waiting && w.share == 0 && w.held < w.limit, "a watcher is wrongly in line")
+			r.require(w.waiting && w.share == 0 && w.credit() > 0, "a watcher is wrongly in line")
 			r.require(q.unpromised() <= 0, "a watcher waits beside %d ready timers", q.unpromised())
 		}
 	}

@@ -1,54 +1,58 @@
 package queue
 
-import pb "github.com/timerd/timerd/api/timerd/v1"
+import (
+	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/core/record"
+)
 
 // put creates k's timer, or overwrites it.
-func (tx *txn) put(k *key, s status, payload []byte) {
+func (tx *txn) put(k *key, s record.Status, payload []byte) {
 	if k.t == nil {
-		k.insert(tx.q.number<<partitionBits | uint32(k.p.number))
+		k.insert()
 	}
-	if out := tx.change(k.table, k.t); out != nil {
-		*out = appendPut(*out, k.id, s, payload)
+	if d := tx.change(k.table, k.t); d != nil {
+		d.put(k.id, s, payload)
 	}
 	k.setData(payload)
 	tx.setStatus(k.table, k.t, s)
 }
 
 // update changes all but a timer's payload.
-func (tx *txn) update(tb *table, t *timer, s status) {
-	if out := tx.change(tb, t); out != nil {
-		*out = appendUpdate(*out, tb.idOf(t), s)
+func (tx *txn) update(tb *table, t *timer, s record.Status) {
+	if d := tx.change(tb, t); d != nil {
+		d.ops = record.AppendUpdate(d.ops, tb.idOf(t), s)
 	}
 	tx.setStatus(tb, t, s)
 }
 
 // remove deletes k's timer, whatever its state.
 func (tx *txn) remove(k *key) {
-	if out := tx.change(k.table, nil); out != nil {
-		*out = appendRemove(*out, k.id)
+	if d := tx.change(k.table, nil); d != nil {
+		d.ops = record.AppendRemove(d.ops, k.id)
 	}
 	tx.forget(k)
 }
 
 // forget is remove for this process alone.
 func (tx *txn) forget(k *key) {
-	tx.land(k.t)
-	tx.enter(k.t, absent)
+	tx.touch(k.table)
+	tx.land(k.table, k.t)
+	tx.enter(k.table, k.t, absent)
 	k.erase()
 }
 
-func (tx *txn) setStatus(tb *table, t *timer, s status) {
+func (tx *txn) setStatus(tb *table, t *timer, s record.Status) {
 	f := &t.Value
-	if s.generation != f.generation {
-		tx.land(t) // a new generation supersedes the firing
+	if s.Generation != f.generation {
+		tx.land(tb, t) // a new generation supersedes the firing
 		f.setSends(neverSent)
 	}
 	var rank uint64 // of its entry in a ready heap, if that is still the right heap
-	if f.marks&markQueued != 0 && (s.flags^f.flags)&flagPriority == 0 {
+	if f.marks&markQueued != 0 && (s.Flags^f.flags)&record.Priority == 0 {
 		rank = tb.rankOf(t)
 	}
-	f.generation, f.deadline, f.flags = s.generation, s.deadline, s.flags
-	tb.setDetails(t, s.details)
+	f.generation, f.deadline, f.flags = s.Generation, s.Deadline, s.Flags
+	tb.setDetails(t, s.Details)
 	if f.marks&markQueued != 0 && rank != tb.rankOf(t) {
 		f.marks &^= markQueued
 	}
@@ -60,24 +64,24 @@ func (tx *txn) setStatus(tb *table, t *timer, s status) {
 func (tx *txn) place(tb *table, t *timer) {
 	switch {
 	case t.Value.state() == inFlight:
-	case t.Value.has(flagDead):
-		tx.enter(t, dead)
+	case t.Value.has(record.Dead):
+		tx.enter(tb, t, dead)
 	case !tb.p.firing.Load():
-		tx.enter(t, pending)
+		tx.enter(tb, t, pending)
 	default:
 		if due := tx.dueAt(tb, t); due > tx.now {
-			tx.enter(t, pending)
-			tx.start(t, due)
+			tx.enter(tb, t, pending)
+			tx.start(tb.s, t, due)
 		} else if !tx.maybeGrace(tb, t) {
 			// Not by way of the engine, or ceaseless debouncing could keep it from ever being ready.
-			tx.enter(t, ready)
+			tx.enter(tb, t, ready)
 			tx.offer(tb, t, due)
 		}
 	}
 }
 
 // enter is the only place where a timer's state changes. Only a pending timer is armed.
-func (tx *txn) enter(t *timer, to pb.State) {
+func (tx *txn) enter(tb *table, t *timer, to pb.State) {
 	f := &t.Value
 	from := f.state()
 	if from == to {
@@ -86,14 +90,14 @@ func (tx *txn) enter(t *timer, to pb.State) {
 	if from == pending {
 		tx.n.group.Stop(t)
 	}
-	tx.q.counts[from]--
-	tx.q.counts[to]++
+	tb.s.counts[from]--
+	tb.s.counts[to]++
 	f.marks = f.marks&^markState | marks(to)
 }
 
 // deadlineOf returns a timer's deadline in engine time.
 func (tx *txn) deadlineOf(tb *table, t *timer) int64 {
-	if t.Value.has(flagWall) {
+	if t.Value.has(record.Wall) {
 		return t.Value.deadline - tx.offset
 	}
 	return t.Value.deadline - tb.p.origin
@@ -102,32 +106,34 @@ func (tx *txn) deadlineOf(tb *table, t *timer) int64 {
 // dueAt is deadlineOf, or later while a retry or a grace holds the timer.
 func (tx *txn) dueAt(tb *table, t *timer) int64 {
 	due := tx.deadlineOf(tb, t)
-	if tb.hasDetail(t, hasHold) {
-		due = max(due, tb.detailsOf(t).hold-tb.p.origin)
+	if tb.hasDetail(t, record.HasHold) {
+		due = max(due, tb.detailsOf(t).Hold-tb.p.origin)
 	}
 	return due
 }
 
-func (k *key) hasGrace() bool { return k.hasDetail(k.t, hasGraceMs) }
+func (k *key) hasGrace() bool { return k.hasDetail(k.t, record.HasGraceMs) }
 
 // maybeGrace holds a due timer whose owner could not renew it during an outage.
 func (tx *txn) maybeGrace(tb *table, t *timer) bool {
 	f := &t.Value
-	if !tb.hasDetail(t, hasGraceMs) || f.has(flagGraced) || f.sends() != neverSent {
+	if !tb.hasDetail(t, record.HasGraceMs) || f.has(record.Graced) || f.sends() != neverSent {
 		return false
 	}
 	d := tb.detailsOf(t)
 	until := tx.now
-	for _, o := range [...]*outage{&tb.p.recovered, &tx.q.resumed, tx.n.stalled.Load()} {
+	for _, o := range [...]*outage{tb.p.recovered.Load(), tb.s.q.resumed.Load(), tx.n.stalled.Load()} {
 		if f.generation < o.generations {
-			until = max(until, o.ended+d.graceMs*millisecond)
+			until = max(until, o.ended+d.GraceMs*millisecond)
 		}
 	}
 	if until == tx.now {
 		return false
 	}
-	d.hold = until + tb.p.origin
-	tx.update(tb, t, status{f.generation, f.deadline, f.flags | flagGraced, tx.encode(&d)})
+	d.Hold = until + tb.p.origin
+	s := f.withDetails(tx.encode(&d))
+	s.Flags |= record.Graced
+	tx.update(tb, t, s)
 	return true
 }
 
@@ -137,18 +143,21 @@ func (n *Node) due(timers []*timer) {
 	tx := n.begin()
 	defer tx.end()
 	for _, t := range timers { // a pass of its own lets the cache misses overlap
-		tx.warmth += byte(t.Value.home)
+		tx.prefetched += byte(t.Value.home)
 	}
+	var s *stripe
 	for _, t := range timers {
-		if number := t.Value.home >> partitionBits; tx.q == nil || tx.q.number != number {
-			if !tx.lockNumber(number) {
+		first := s == nil || s.number != t.Value.home>>partitionBits
+		if first {
+			if s, _ = n.numbered.Load(t.Value.home >> partitionBits); s == nil || !tx.lock(s) {
+				s = nil
 				continue
 			}
 		}
 		if t.Value.state() == pending {
-			tb := tx.q.tableOf(t)
-			if tx.place(tb, t); len(timers) >= crowdedBatch && !tx.q.lingering {
-				tx.maybeLinger(tx.dueAt(tb, t))
+			tb := s.tableOf(t)
+			if tx.place(tb, t); first && len(timers) >= crowdedBatch {
+				n.maybeCoalesce(s.q, tx.now-tx.dueAt(tb, t))
 			}
 		}
 	}

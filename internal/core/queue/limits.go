@@ -10,12 +10,13 @@ import (
 	"unicode/utf8"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/core/record"
 	"github.com/timerd/timerd/internal/refusal"
 )
 
 const (
-	horizonMs  = 36_525 * 24 * 3600 * 1000 // 100 years
-	earliestMs = 978_307_200_000           // the start of 2001
+	horizonMs  = record.MaxDurationMs
+	earliestMs = 978_307_200_000 // the start of 2001
 	maxCron    = 512
 	maxReason  = 1 << 10
 )
@@ -46,8 +47,8 @@ func (l Limits) Validate() error {
 		flag        string
 		value, most int
 	}{
-		{"--max-id", l.ID, maxStoredID},
-		{"--max-queue-name", l.QueueName, maxStoredID},
+		{"--max-id", l.ID, record.MaxName},
+		{"--max-queue-name", l.QueueName, record.MaxName},
 		{"--max-payload", l.Payload, 3 << 20},
 		{"--max-queues", l.Queues, 1 << 20},
 	} {
@@ -127,8 +128,8 @@ func checkOptions(o *pb.Options) *refusal.Error {
 		return refusal.Invalid("set at most one of every_ms and cron")
 	case o.TimeZone != "" && o.Cron == "":
 		return refusal.Invalid("time_zone applies only to cron")
-	case len(o.Cron)+len(o.TimeZone) > maxCron:
-		return refusal.Invalid("cron and time_zone are %d bytes; the limit is %d", len(o.Cron)+len(o.TimeZone), maxCron)
+	case utf8.RuneCountInString(o.Cron)+len(o.TimeZone) > maxCron:
+		return refusal.Invalid("cron and time_zone are %d characters; the limit is %d", utf8.RuneCountInString(o.Cron)+len(o.TimeZone), maxCron)
 	}
 	return cmp.Or(checkDuration("every_ms", o.EveryMs), checkDuration("max_delay_ms", o.MaxDelayMs), checkDuration("grace_ms", o.GraceMs))
 }

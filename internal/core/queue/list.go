@@ -9,8 +9,11 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/encoding/protowire"
+
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/core/index"
+	"github.com/timerd/timerd/internal/core/record"
 	"github.com/timerd/timerd/internal/refusal"
 )
 
@@ -28,48 +31,48 @@ func (n *Node) Get(req *pb.GetRequest) (*pb.Timer, Commit, *refusal.Error) {
 		return nil, nil, err
 	}
 	tx := n.begin()
-	tx.lock(req.Queue)
-	k, err := tx.keyOf(req.Id)
-	if err != nil {
-		return nil, tx.end(), err
+	var found *pb.Timer
+	err := tx.withTimer(req.Queue, req.Id, func(k *key) {
+		if k.t != nil {
+			found = tx.describe(k)
+		}
+	})
+	if err == nil && found == nil {
+		err = refusal.Errorf(pb.ReasonNotFound, "there is no timer %.64q in queue %.64q", req.Id, req.Queue)
 	}
-	if k.find(); k.t == nil {
-		return nil, tx.end(), refusal.Errorf(pb.ReasonNotFound, "there is no timer %.64q in queue %.64q", req.Id, req.Queue)
-	}
-	described := tx.describe(&k)
-	return described, tx.end(), nil
+	return found, tx.end(), err
 }
 
 func (tx *txn) describe(k *key) *pb.Timer {
 	f, d := &k.t.Value, k.detailsOf(k.t)
 	t := &pb.Timer{
-		Queue:          tx.q.name,
+		Queue:          k.s.q.name,
 		Id:             strings.Clone(k.id),
 		Generation:     f.generation,
 		State:          f.state(),
 		DeadlineMs:     tx.listedDeadline(k),
-		WallClock:      f.has(flagWall),
+		WallClock:      f.has(record.Wall),
 		Payload:        bytes.Clone(k.payloadOf(k.t)),
-		FailedAttempts: uint32(d.failed),
-		LastError:      d.describe(),
-		LastFailedMs:   d.lastFailedMs,
-		Stopped:        f.has(flagStopped),
-		TicksGivenUp:   uint32(d.ticksGivenUp),
+		FailedAttempts: uint32(d.Failed),
+		LastError:      lastError(&d.Failures),
+		LastFailedMs:   d.LastFailedMs,
+		Stopped:        f.has(record.Stopped),
+		TicksGivenUp:   uint32(d.TicksGivenUp),
 	}
-	if d.repeats() {
+	if d.Repeats() {
 		tick := tx.tickOf(k.table, k.t, &d)
-		if d.cron == "" {
+		if d.Cron == "" {
 			tick += tx.offset - k.p.origin
 		}
 		if tick/millisecond != t.DeadlineMs {
 			t.TickMs = tick / millisecond
 		}
 	}
-	if d.options != (options{}) || f.has(flagPriority) {
+	if d.Options != (record.Options{}) || f.has(record.Priority) {
 		t.Options = &pb.Options{
-			Priority: pb.Priority(f.flags & flagPriority), EveryMs: d.everyMs, TimeZone: d.zone,
-			Cron:        strings.ToValidUTF8(d.cron, "\uFFFD"), // format 1 can hold other bytes, which protobuf refuses
-			MaxAttempts: uint32(d.maxAttempts), MaxDelayMs: d.maxDelayMs, GraceMs: d.graceMs,
+			Priority: pb.Priority(f.flags & record.Priority), EveryMs: d.EveryMs, TimeZone: strings.Clone(d.Zone),
+			Cron:        strings.ToValidUTF8(strings.Clone(d.Cron), "\uFFFD"), // format 1 can hold other bytes, which protobuf refuses
+			MaxAttempts: uint32(d.MaxAttempts), MaxDelayMs: d.MaxDelayMs, GraceMs: d.GraceMs,
 		}
 	}
 	return t
@@ -109,7 +112,7 @@ type cursor struct {
 
 func (c cursor) token() string {
 	b := binary.BigEndian.AppendUint32([]byte{byte(c.partition)}, uint32(c.hash))
-	return base64.RawURLEncoding.EncodeToString(appendField(b, c.id))
+	return base64.RawURLEncoding.EncodeToString(protowire.AppendString(b, c.id))
 }
 
 func (n *Node) parseToken(token string) (cursor, *refusal.Error) {
@@ -117,12 +120,12 @@ func (n *Node) parseToken(token string) (cursor, *refusal.Error) {
 		return cursor{}, nil
 	}
 	b, err := base64.RawURLEncoding.DecodeString(token)
-	r := reader{rest: b}
-	c := cursor{int(r.fixed(1)[0]), uint64(binary.BigEndian.Uint32(r.fixed(4))), string(r.field())}
-	if err != nil || r.short || len(r.rest) > 0 || c.partition >= len(n.partitions) {
-		return cursor{}, refusal.Invalid("page_token %.40q did not come from List", token)
+	if err == nil && len(b) > 5 && int(b[0]) < len(n.partitions) {
+		if id, size := protowire.ConsumeString(b[5:]); size == len(b[5:]) {
+			return cursor{int(b[0]), uint64(binary.BigEndian.Uint32(b[1:])), id}, nil
+		}
 	}
-	return c, nil
+	return cursor{}, refusal.Invalid("page_token %.40q did not come from List", token)
 }
 
 // PageStart returns the partition in which a page begins.
@@ -140,8 +143,7 @@ func (n *Node) List(req *pb.ListRequest) (*pb.ListResponse, Commit, *refusal.Err
 	pg := page{filter: req.Filter, room: int(min(cmp.Or(req.PageSize, defaultPageSize), pb.MaxPageSize))}
 	tx := n.begin()
 	for first := true; at.partition < len(n.partitions) && !pg.full; first = false {
-		tx.lock(req.Queue)
-		tb, err := tx.served(at.partition)
+		tb, err := tx.lockTable(req.Queue, at.partition, uint32(at.hash))
 		if err != nil && first {
 			return nil, tx.end(), err
 		} else if err != nil {
@@ -156,6 +158,23 @@ func (n *Node) List(req *pb.ListRequest) (*pb.ListResponse, Commit, *refusal.Err
 		resp.NextPageToken = at.token()
 	}
 	return resp, tx.end(), nil
+}
+
+// lockTable returns the table that a hash belongs in, for a call to report on.
+func (tx *txn) lockTable(queue string, partition int, hash uint32) (*table, *refusal.Error) {
+	for {
+		stripes := tx.n.queueNamed(queue).allStripes()
+		s := stripes[stripeOf(hash, len(stripes))]
+		if !tx.lock(s) {
+			continue
+		}
+		p := tx.n.partitions[partition].Load()
+		if p == nil || !p.serving.Load() {
+			return nil, refusal.NotServing
+		}
+		tx.draftFor(p).reported = true
+		return tx.n.table(s, p), nil
+	}
 }
 
 type page struct {
@@ -200,18 +219,22 @@ func (pg *page) fill(tx *txn, tb *table, at cursor) cursor {
 // The keys' ids are the table's own bytes.
 func (tx *txn) span(tb *table, keys []key, from uint64) ([]key, uint64) {
 	var buffer [stride]index.Entry
-	entries, next := tb.index.Span(buffer[:0], from)
+	// The index has each hash without the bits that chose the stripe.
+	bits := tb.s.bits
+	start := uint64(tb.s.prefix) << 32 >> bits
+	entries, next := tb.index.Span(buffer[:0], (from-start)<<bits)
+	next = start + (next+1<<bits-1)>>bits
 	keys = keys[:0]
 	for _, e := range entries {
-		keys = append(keys, key{table: tb, hash: e.Hash(), ref: e.Ref(), t: tb.timer(e.Ref())})
+		keys = append(keys, key{table: tb, hash: uint32(start) | e.Hash()>>bits, ref: e.Ref(), t: tb.timer(e.Ref())})
 	}
 	// Passes of their own let the cache misses overlap.
 	for i := range keys {
-		tx.warmth += touch(keys[i].t)
+		tx.prefetched += loadTimer(keys[i].t)
 	}
 	for i := range keys {
 		keys[i].id = tb.idOf(keys[i].t)
-		tx.warmth += tb.touchData(keys[i].t)
+		tx.prefetched += tb.loadData(keys[i].t)
 	}
 	return keys, next
 }

@@ -1,27 +1,31 @@
 package queue
 
 import (
-	"context"
-
 	"github.com/dustin/go-humanize"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/core/record"
 	"github.com/timerd/timerd/internal/core/slab"
 	"github.com/timerd/timerd/internal/refusal"
 )
 
 // report brings the totals up to date with a table's usage.
-func (tx *txn) report(tb *table, now usage) {
+func (n *Node) report(tb *table) {
+	now := tb.usage()
 	if grown := now.memory - tb.reported.memory; grown != 0 {
-		tx.q.memory += grown
+		tb.s.q.memory.Add(grown)
 		tb.p.memory.Add(grown)
-		tx.n.memory.Add(grown)
+		n.memory.Add(grown)
 	}
 	if grown := now.logged - tb.reported.logged; grown != 0 {
 		tb.p.live.Add(grown)
 	}
-	tb.reported = now
+	if tb.reported = now; tb.sparse() {
+		tb.p.sparse.Store(true)
+	}
 }
+
+func (tb *table) sparse() bool { return tb.timers.Sparse() || tb.bytes.Sparse() }
 
 // SetAside keeps this much of the memory limit from timers, as something else is using it.
 func (n *Node) SetAside(bytes int64) { n.setAside.Store(bytes) }
@@ -29,24 +33,28 @@ func (n *Node) SetAside(bytes int64) { n.setAside.Store(bytes) }
 // checkGrowth refuses to store these sizes under k if that would take disk or
 // memory that the queue may not have. Reusing a free cell is not growth.
 func (tx *txn) checkGrowth(k *key, payloadSize, detailsSize int) *refusal.Error {
-	growth := len(k.id) + payloadSize + detailsSize + putOverhead
+	growth := len(k.id) + payloadSize + detailsSize + record.PutOverhead
 	if k.t != nil {
-		growth -= k.t.Value.dataSize() + len(k.encodedDetails(k.t)) + putOverhead
+		growth -= k.t.Value.dataSize() + len(k.encodedDetails(k.t)) + record.PutOverhead
+	}
+	if growth > 0 {
+		growth += int(k.usage().logged - k.reported.logged)
 	}
 	if err := k.p.checkDisk(growth); err != nil {
 		return err
 	}
 	unreported := k.usage().memory - k.reported.memory + int64(len(k.id)+payloadSize+detailsSize+timerCost)
-	mine, all, limit := tx.q.memory+unreported, tx.n.memory.Load()+tx.n.setAside.Load()+unreported, tx.n.limits.Memory
+	mine, all, limit := k.s.q.memory.Load()+unreported, tx.n.memory.Load()+tx.n.setAside.Load()+unreported, tx.n.limits.Memory
 	// A queue leaves a quarter of its own size free: four fifths of the limit
 	// when it is alone, and always some room for smaller queues.
-	// Restores may use it all: the timers had room where they came from, in another order.
-	if limit-all >= mine/4 || tx.restoring && all <= limit || !k.grows(payloadSize, detailsSize) {
+	// Restores may use it all: the timers had room where they came from, in another order
+	// and so with slightly different gaps between them.
+	if limit-all >= mine/4 || tx.restoring && all-limit/32 <= limit || !k.grows(payloadSize, detailsSize) {
 		return nil
 	}
 	if mine > limit/20 && !tx.restoring {
 		return refusal.Errorf(pb.ReasonQueueFull, "queue %.64q holds %s of the %s memory limit (--max-memory), and the rest is kept for other queues; consume or stop some of its timers",
-			tx.q.name, humanize.IBytes(uint64(mine)), humanize.IBytes(uint64(limit)))
+			k.s.q.name, humanize.IBytes(uint64(mine)), humanize.IBytes(uint64(limit)))
 	}
 	return refusal.Errorf(pb.ReasonMemoryFull, "timers take %s of memory; the limit is %s (--max-memory)",
 		humanize.IBytes(uint64(all)), humanize.IBytes(uint64(limit)))
@@ -63,47 +71,4 @@ func (k *key) grows(payloadSize, detailsSize int) bool {
 		return (ref == 0 || len(k.bytes.Get(ref)) < size) && !k.bytes.HasRoom(size)
 	}
 	return needsMore(data, len(k.id)+payloadSize) || detailsSize > 0 && needsMore(details, 2+detailsSize)
-}
-
-// compact moves timers out of chunks that are mostly free, so that a few
-// survivors do not pin the memory of a peak.
-func (n *Node) compact(ctx context.Context, p *partition) {
-	for _, q := range n.allQueues() {
-		var sparse *table
-		n.withTable(q, p, func(_ *txn, tb *table) {
-			if tb.timers.Sparse() || tb.bytes.Sparse() {
-				sparse = tb
-				tb.timers.Drain()
-				tb.bytes.Drain()
-			}
-		})
-		if sparse == nil {
-			continue
-		}
-		err := n.scanCells(ctx, q, p, (*txn).maybeMove)
-		n.withTable(q, p, func(_ *txn, tb *table) {
-			tb.timers.EndDrain()
-			tb.bytes.EndDrain()
-		})
-		if err != nil {
-			return
-		}
-	}
-}
-
-// maybeMove stores a timer afresh. Nothing about it changes, so nothing is logged.
-func (tx *txn) maybeMove(k *key) {
-	f := k.t.Value
-	if f.state() == inFlight || !k.timers.Draining(k.ref) && !k.bytes.Draining(f.data) && !k.bytes.Draining(f.details) {
-		return
-	}
-	tx.part(k.table)
-	moved := key{table: k.table, id: k.id, hash: k.hash}
-	moved.insert(f.home)
-	moved.setData(k.payloadOf(k.t))
-	s := k.statusOf(k.t)
-	to := &moved.t.Value
-	to.generation, to.stamp, to.marks = f.generation, f.stamp, f.marks&(markSends|markCopied)
-	tx.setStatus(k.table, moved.t, s)
-	tx.forget(k)
 }

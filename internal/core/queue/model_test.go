@@ -425,7 +425,11 @@ func (m *lifeModel) doDrain() {
 }
 
 func (m *lifeModel) doSomethingRare() {
-	switch m.IntN(5) {
+	switch m.IntN(6) {
+	case 5:
+		if q := m.n.findQueue(m.queue); q != nil && len(q.allStripes()) == 1 && m.IntN(4) == 0 {
+			m.n.split(q.allStripes()[0])
+		}
 	case 0:
 		m.reload(m.IntN(len(m.logs)))
 	case 1:
@@ -476,14 +480,19 @@ func (m *lifeModel) compare() {
 		counts[want.State]++
 	}
 	// Not through Stats, whose tidying of the ready heaps would hide stale entries from the test.
-	tx := m.n.begin()
-	defer tx.end()
-	tx.lock(m.queue)
+	var counted [dead + 1]int
+	q := m.n.lockQueue(m.queue)
+	defer m.n.unlockQueue(q)
+	for _, s := range q.allStripes() { // nothing else is running
+		for state, count := range s.counts {
+			counted[state] += count
+		}
+	}
 	counts[absent] = -len(m.timers)
-	m.require(tx.q.counts == counts, "the counts are %v, want %v", tx.q.counts, counts)
+	m.require(counted == counts, "the counts are %v, want %v", counted, counts)
 	promised := 0
 	for _, w := range m.watchers {
 		promised += w.share
 	}
-	m.require(tx.q.promised == promised, "%d timers are promised, and watchers have %d", tx.q.promised, promised)
+	m.require(q.promised == promised, "%d timers are promised, and watchers have %d", q.promised, promised)
 }

@@ -6,9 +6,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/puzpuzpuz/xsync/v4"
 	"go.uber.org/atomic"
 
-	"github.com/timerd/timerd/internal/histogram"
+	"github.com/timerd/timerd/internal/refusal"
 	"github.com/timerd/timerd/shard"
 )
 
@@ -41,28 +42,29 @@ type Node struct {
 	failed     func(int, error)
 	stopPulse  func()
 
+	stripeBits uint8
+
+	// Every call reads these, and few write them.
 	partitions []atomic.Pointer[partition]
-	numbers    atomic.Uint64 // the last generation or delivery number
+	queues     *xsync.Map[string, *queue]
+	numbered   *xsync.Map[uint32, *stripe]
 	memory     atomic.Int64
 	setAside   atomic.Int64
-	admitted   atomic.Int64
+	forgotten  atomic.Uint64 // the highest floor of any table that has been closed
 
 	clockMu sync.Mutex   // guards writes to these three, and to partitions
 	offset  atomic.Int64 // wall time minus engine time
 	pulse   atomic.Int64 // when the node was last seen running
 	stalled atomic.Pointer[outage]
 
-	mu       sync.RWMutex
-	queues   map[string]*queue
-	numbered []*queue
-	vacant   []uint32          // numbers to use again
-	onSpare  [shard.Spares]int // how many queues use each
+	mu       sync.Mutex        // guards these, and writes to queues and numbered
+	admitted int               // queues that count towards the limit
+	vacant   []uint32          // stripes' numbers to use again
+	onSpare  [shard.Spares]int // how many stripes use each
 
+	numbers atomic.Uint64 // the last generation or delivery number
 	revoked revocations
-
-	statsMu  sync.Mutex
-	counts   Counts
-	lateness histogram.Histogram
+	tallies [tallies]tally
 }
 
 // New returns a Node with no partition loaded.
@@ -76,7 +78,9 @@ func New(cfg Config) *Node {
 		logSlack:   cmp.Or(cfg.LogSlack, 32<<20),
 		failed:     cfg.Failed,
 		partitions: make([]atomic.Pointer[partition], max(cfg.Partitions, 1)),
-		queues:     map[string]*queue{},
+		queues:     xsync.NewMap[string, *queue](),
+		numbered:   xsync.NewMap[uint32, *stripe](),
+		stripeBits: stripeBitsFor(len(cfg.Set.Stats())),
 	}
 	if n.wall == nil {
 		n.wall = time.Now
@@ -87,7 +91,7 @@ func New(cfg Config) *Node {
 	offset, _ := n.measureOffset()
 	n.offset.Store(offset)
 	n.pulse.Store(n.set.Now())
-	n.stalled.Store(&outage{})
+	n.stalled.Store(noOutage)
 	n.group = shard.NewGroup(n.set, n.due)
 	pulse := n.set.Every(tick, n.checkClocks)
 	n.stopPulse = func() { pulse.Stop() }
@@ -109,6 +113,17 @@ func (n *Node) Partitions() int { return len(n.partitions) }
 func (n *Node) Serves(partition int) bool {
 	p := n.partitions[partition].Load()
 	return p != nil && p.serving.Load()
+}
+
+// served returns the given partitions, if all of them take calls here.
+func (n *Node) served(numbers []int) ([]*partition, *refusal.Error) {
+	served := make([]*partition, len(numbers))
+	for i, number := range numbers {
+		if served[i] = n.partitions[number].Load(); served[i] == nil || !served[i].serving.Load() {
+			return nil, refusal.NotServing
+		}
+	}
+	return served, nil
 }
 
 func (n *Node) loaded() []*partition {

@@ -136,7 +136,7 @@ func TestAWatcherThatLeavesOnItsTurnStrandsNothing(t *testing.T) {
 		leaving.getInLine()
 		staying.getInLine()
 		r.after("a", 0, nil)
-		leaving.Close()
+		leaving.Part(Cancelled)
 		staying.next(0)
 	})
 }

@@ -1,6 +1,10 @@
 package queue
 
-import "slices"
+import (
+	"math"
+
+	"github.com/timerd/timerd/internal/core/record"
+)
 
 // A Parting is why a watcher's stream ended, which decides what becomes of the firings that it holds.
 type Parting int
@@ -14,45 +18,38 @@ const (
 	Interrupted
 )
 
-// Close is Part(Cancelled).
-func (w *Watcher) Close() { w.Part(Cancelled) }
-
 // Part removes w from its queue.
 func (w *Watcher) Part(why Parting) {
+	q := w.q
+	w.detached.Store(true)
+	q.mu.Lock()
+	w.endTurn()
+	if delete(q.watchers, w); w.id != "" {
+		q.dropClaim(w)
+	}
+	w.n.unlockQueue(q)
+	if w.id != "" {
+		w.withClaimed(func(tx *txn, k *key) { tx.place(k.table, k.t) }) // others passed it over
+	}
+
 	tx := w.n.begin()
 	defer tx.end()
-	q := w.q
-	tx.lockQueue(q)
-	w.endTurn()
-	w.detached = true
-	if why == Interrupted {
-		for i := w.first; i != 0; i = q.flights.all[i].next {
-			q.flights.all[i].expires = tx.now + w.timeout
+	tx.eachHolding(w, func(h *holding) {
+		if h.maybeClose(); why == Interrupted {
+			tx.renewSince(h, math.MinInt64)
+			return
 		}
-	} else {
-		for n := 1; w.first != 0; n++ {
-			if t := q.flights.all[w.first].t; why == Broken {
-				tx.lose(q.tableOf(t), t)
+		for n := 1; h.first != 0; n++ {
+			if t := h.s.flights.all[h.first].t; why == Broken {
+				tx.lose(h.s.tableOf(t), t)
 			} else {
-				tx.handBack(q.tableOf(t), t)
+				tx.handBack(h.s.tableOf(t), t)
 			}
-			if n%stride == 0 {
-				tx.lockQueue(q)
+			if n%stride == 0 && !tx.lock(h.s) {
+				return
 			}
 		}
-	}
-	w.maybeStopExpiry()
-	if w.id != "" {
-		if q.claims[w.id] = slices.DeleteFunc(q.claims[w.id], func(o *Watcher) bool { return o == w }); len(q.claims[w.id]) == 0 {
-			delete(q.claims, w.id)
-		}
-		if t := tx.claimed(w); t != nil {
-			tx.place(q.tableOf(t), t) // others passed it over
-		}
-	}
-	if delete(q.watchers, w); len(q.watchers) == 0 && q.flights.used == 0 {
-		q.flights = flights{}
-	}
+	})
 }
 
 // HandBackAfter gives other watchers the firings that never reached w's client:
@@ -60,41 +57,42 @@ func (w *Watcher) Part(why Parting) {
 func (w *Watcher) HandBackAfter(delivery uint64) {
 	tx := w.n.begin()
 	defer tx.end()
-	q := w.q
-	tx.lockQueue(q)
-	for i := w.first; i != 0; {
-		f := q.flights.all[i]
-		if i = f.next; f.delivery > delivery {
-			tx.handBack(q.tableOf(f.t), f.t)
+	tx.eachHolding(w, func(h *holding) {
+		for i := h.first; i != 0; {
+			f := h.s.flights.all[i]
+			if i = f.next; f.delivery > delivery {
+				tx.handBack(h.s.tableOf(f.t), f.t)
+			}
+		}
+	})
+}
+
+// logFlights ends the deliveries of a partition that is stopping, and journals them for its next owner.
+func (tx *txn) logFlights(s *stripe, p *partition) {
+	for i := 0; i < len(s.flights.all); i++ {
+		if f := s.flights.all[i]; f.t != nil && s.tableOf(f.t).p == p {
+			tb := s.tableOf(f.t)
+			if d := tx.change(tb, nil); d != nil {
+				d.ops = record.AppendHeld(d.ops, tb.idOf(f.t), record.Held{
+					Generation: f.t.Value.generation, Delivery: f.delivery, TimeoutMs: uint64(f.holding.w.timeout / millisecond),
+				})
+			}
+			tx.handBack(tb, f.t)
+		}
+		if (i+1)%stride == 0 && !tx.lock(s) {
+			return
 		}
 	}
 }
 
-// logFlights ends the deliveries of a partition that is stopping, and journals them for its next owner.
-func (n *Node) logFlights(q *queue, p *partition) {
-	for next, more := 0, true; more; {
-		more = false
-		n.withTable(q, p, func(tx *txn, tb *table) {
-			for end := next + stride; next < min(end, len(q.flights.all)); next++ {
-				if f := q.flights.all[next]; f.t != nil && q.tableOf(f.t) == tb {
-					out := tx.change(tb, nil)
-					*out = appendHeld(*out, tb.idOf(f.t), held{f.t.Value.generation, f.delivery, uint64(f.w.timeout / millisecond)})
-					tx.handBack(tb, f.t)
-				}
-			}
-			more = next < len(q.flights.all)
-		})
-	}
-}
-
-// A heldFiring is a delivery that the last owner of a partition left with its consumer.
-type heldFiring struct {
-	queue, id string
-	held
+// heldFirings are the deliveries that the last owner of a partition left with their consumers.
+type heldFirings struct {
+	targets []target
+	held    []record.Held
 }
 
 // restoreFlights puts firings in flight again. Their ack timeouts do not run until startTimeouts.
-func (n *Node) restoreFlights(p *partition, firings []heldFiring) (holders []*Watcher) {
+func (n *Node) restoreFlights(firings heldFirings) (holders []*Watcher) {
 	tx := n.begin()
 	defer tx.end()
 	type alike struct {
@@ -102,21 +100,25 @@ func (n *Node) restoreFlights(p *partition, firings []heldFiring) (holders []*Wa
 		timeoutMs uint64
 	}
 	byTimeout := map[alike]*Watcher{}
-	for _, h := range firings {
-		tx.lock(h.queue)
-		k := tx.q.table(p).keyOf(h.id)
-		if k.find(); k.t == nil || k.t.Value.generation != h.generation || k.t.Value.state() != pending {
-			continue
+	tx.eachTarget(firings.targets, func(i int, k *key) {
+		held, q := firings.held[i], k.s.q
+		if k.t == nil || k.t.Value.generation != held.Generation || k.t.Value.state() != pending {
+			return
 		}
-		w := byTimeout[alike{tx.q, h.timeoutMs}]
+		w := byTimeout[alike{q, held.TimeoutMs}]
 		if w == nil {
-			w = &Watcher{n: n, q: tx.q, timeout: int64(h.timeoutMs) * millisecond, detached: true}
-			byTimeout[alike{tx.q, h.timeoutMs}], holders = w, append(holders, w)
+			w = &Watcher{n: n, q: q, timeout: int64(held.TimeoutMs) * millisecond}
+			w.detached.Store(true)
+			w.unsentFrom.Store(1)
+			byTimeout[alike{q, held.TimeoutMs}], holders = w, append(holders, w)
 		}
-		k.t.Value.flags |= flagSent
+		q.mu.Lock()
+		w.held++
+		q.mu.Unlock()
+		k.t.Value.flags |= record.Sent
 		k.t.Value.setSends(sentOnce)
-		tx.launch(w, k.t, h.delivery)
-	}
+		tx.launch(k.table, k.t, k.s.holdingOf(w), held.Delivery, tx.now+w.timeout)
+	})
 	return holders
 }
 
@@ -124,11 +126,7 @@ func (n *Node) startTimeouts(holders []*Watcher) {
 	tx := n.begin()
 	defer tx.end()
 	for _, w := range holders {
-		if tx.lockQueue(w.q) {
-			for i := w.first; i != 0; i = w.q.flights.all[i].next {
-				w.q.flights.all[i].expires = tx.now + w.timeout
-			}
-			tx.maybeArmExpiry(w)
-		}
+		tx.eachHolding(w, func(h *holding) { tx.renewSince(h, math.MinInt64) })
+		w.unsentFrom.Store(0)
 	}
 }

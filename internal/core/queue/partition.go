@@ -10,40 +10,40 @@ import (
 	"github.com/zeebo/xxh3"
 	"go.uber.org/atomic"
 
+	"github.com/timerd/timerd/internal/core/record"
 	"github.com/timerd/timerd/internal/store/journal"
 )
 
-const (
-	// reservation is how many generations and delivery numbers one header sets
-	// aside. A restart skips what is left: a quarter second's worth of wall clock.
-	reservation = 1 << 28
-	// handOverTimeout bounds the last commit of a partition that is being dropped.
-	handOverTimeout = 2 * time.Second
-)
+// handOverTimeout bounds the last commit of a partition that is being dropped.
+const handOverTimeout = 2 * time.Second
 
 // A partition is one log and the timers in it, from Load to Drop.
 type partition struct {
 	number int
 	log    journal.Log
 	// These are set after replay, before anything but the loader uses the partition.
-	writer    *journal.Writer // nil without a journal
-	origin    int64           // log time minus engine time
-	recovered outage
-	cancel    context.CancelFunc
-	upkeep    sync.WaitGroup
+	writer *journal.Writer // nil without a journal
+	origin int64           // log time minus engine time
+	floor  uint64          // earlier owners may have used the numbers up to this
+	cancel context.CancelFunc
+	upkeep sync.WaitGroup
 
 	mu sync.Mutex // guards header, whose seed never changes, and orders its copies in the log
-	header
+	record.Header
 	renewAt  atomic.Uint64 // the number at which to reserve more
 	headerAt atomic.Uint64 // the record with the last header
 
-	layout sync.RWMutex // held by scans to read, and by compaction to move timers
+	loggedOffset atomic.Int64 // the node's offset that the header allows for
+	recovered    atomic.Pointer[outage]
 
 	firing     atomic.Bool // its timers are armed and sent
 	serving    atomic.Bool // it takes calls
+	halted     atomic.Bool // it takes no changes, not even replay's
 	handedOver atomic.Bool // it was dropped while held, with everything durable
 	sparse     atomic.Bool // a table wants compacting
 	stepped    atomic.Bool // the wall clock was set
+
+	_ [64]byte // every call writes what follows, and reads the above
 
 	disk    diskState
 	written atomic.Int64 // bytes in the log
@@ -63,7 +63,8 @@ func PartitionOf(queue, id string, partitions int) int {
 // they live in memory alone. The caller closes the log after Drop or Close.
 func (n *Node) Load(ctx context.Context, number int, log journal.Log) (err error) {
 	started := time.Now()
-	p := &partition{number: number, log: log, header: header{seed: rand.Uint64()}}
+	p := &partition{number: number, log: log, Header: record.Header{Seed: rand.Uint64()}}
+	p.recovered.Store(noOutage)
 	defer func() {
 		if err != nil {
 			n.halt(p)
@@ -77,7 +78,7 @@ func (n *Node) Load(ctx context.Context, number int, log journal.Log) (err error
 			return err
 		}
 		p.writer = journal.NewWriter(log, last, func(err error) { n.fail(p, err) })
-		holders = n.restoreFlights(p, held)
+		holders = n.restoreFlights(held)
 	}
 
 	sentByLog, sentByWall := n.join(p)
@@ -88,14 +89,14 @@ func (n *Node) Load(ctx context.Context, number int, log journal.Log) (err error
 		}
 	}
 	p.firing.Store(true)
-	timers, graceful := 0, false
-	err = n.scanAll(ctx, p, func(tx *txn, k *key) {
+	var graceful atomic.Bool
+	err = n.scanAllAtOnce(ctx, p, func(tx *txn, k *key) {
 		// Sending is not logged, so whatever was due may have been sent.
-		if f := &k.t.Value; f.has(flagWall) && f.deadline <= sentByWall || !f.has(flagWall) && f.deadline <= sentByLog {
-			f.flags |= flagSent
+		if f := &k.t.Value; f.has(record.Wall) && f.deadline <= sentByWall || !f.has(record.Wall) && f.deadline <= sentByLog {
+			f.flags |= record.Sent
 		}
-		if timers++; k.hasGrace() {
-			graceful = true
+		if k.hasGrace() {
+			graceful.Store(true)
 		} else {
 			tx.place(k.table, k.t)
 		}
@@ -104,11 +105,11 @@ func (n *Node) Load(ctx context.Context, number int, log journal.Log) (err error
 		return err
 	}
 	// A grace counts from when its timer can be renewed, however long that scan took.
-	p.recovered = n.outageEnded(n.set.Now())
+	p.recovered.Store(n.outageEnded(n.set.Now()))
 	p.serving.Store(true)
 	n.startTimeouts(holders)
-	if graceful {
-		err = n.scanAll(ctx, p, func(tx *txn, k *key) {
+	if graceful.Load() {
+		err = n.scanAllAtOnce(ctx, p, func(tx *txn, k *key) {
 			if k.hasGrace() {
 				tx.place(k.table, k.t)
 			}
@@ -124,7 +125,7 @@ func (n *Node) Load(ctx context.Context, number int, log journal.Log) (err error
 	p.upkeep.Go(func() { n.keepTime(upkeep, p) })
 	if log != nil {
 		p.upkeep.Go(func() { n.keepDisk(upkeep, p) })
-		n.log.Info("recovered", "partition", number, "timers", timers, "bytes_read", p.written.Load(), "took", time.Since(started))
+		n.log.Info("recovered", "partition", number, "timers", n.timersIn(p), "bytes_read", p.written.Load(), "took", time.Since(started))
 	}
 	if used := n.memory.Load(); used > n.limits.Memory {
 		n.log.Warn("the timers take more memory than --max-memory allows; all are kept, but new ones are refused until enough have gone",
@@ -149,13 +150,17 @@ func (n *Node) halt(p *partition) {
 	}
 	p.upkeep.Wait()
 	p.firing.Store(false)
+	p.halted.Store(true)
 	n.leave(p)
-	if p.writer == nil {
-		return
-	}
-	// Whoever saw the partition serving holds a queue's lock until it has logged.
+	// Whoever saw the partition serving holds a stripe's or a queue's lock until it has logged.
+	tx := n.begin()
 	for _, q := range n.allQueues() {
-		n.logFlights(q, p)
+		q.mu.Lock()
+		n.unlockQueue(q)
+		tx.eachStripe(q, func(s *stripe) { tx.logFlights(s, p) })
+	}
+	if tx.end(); p.writer == nil {
+		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), handOverTimeout)
 	defer cancel()
@@ -164,20 +169,28 @@ func (n *Node) halt(p *partition) {
 }
 
 func (n *Node) unload(p *partition) {
-	_ = n.scanAll(context.Background(), p, func(tx *txn, k *key) { // cannot fail: it neither logs nor ends early
-		tx.part(k.table)
-		tx.forget(k)
-	})
+	_ = n.scanAllAtOnce(context.Background(), p, (*txn).forget) // cannot fail: it neither logs nor ends early
+	tx := n.begin()
+	defer tx.end()
 	for _, q := range n.allQueues() {
-		n.withTable(q, p, func(tx *txn, tb *table) {
-			if tb.paused {
-				q.pauses--
-				q.callAllClaims()
+		tx.eachStripe(q, func(s *stripe) {
+			if tb := s.tables[p.number]; tb != nil && tb.p == p {
+				n.closeTable(tb)
 			}
-			tx.report(tb, usage{})
-			q.tables[p.number] = nil
 		})
+		q.mu.Lock()
+		n.setPaused(q, p, false)
+		n.unlockQueue(q)
 	}
+}
+
+func (n *Node) timersIn(p *partition) (timers int) {
+	for _, q := range n.allQueues() {
+		for _, s := range q.allStripes() {
+			n.withTable(s, p, func(_ *txn, tb *table) { timers += tb.index.Len() })
+		}
+	}
+	return timers
 }
 
 func (n *Node) fail(p *partition, err error) {
@@ -189,17 +202,21 @@ func (n *Node) fail(p *partition, err error) {
 // keepSpace keeps memory in step with the number of live timers.
 func (n *Node) keepSpace(ctx context.Context, p *partition) {
 	n.every(ctx, func() {
-		if p.sparse.Load() && p.layout.TryLock() {
-			p.sparse.Store(false)
+		if p.sparse.Swap(false) {
 			n.compact(ctx, p)
-			p.layout.Unlock()
 		}
 	})
 }
 
-func (p *partition) append(b []byte) uint64 {
-	p.written.Add(int64(len(b)))
-	return p.writer.Add(b)
+func (p *partition) hashOf(id string) uint32 { return uint32(xxh3.HashStringSeed(id, p.Seed)) }
+
+func (p *partition) append(parts ...[]byte) uint64 {
+	size := 0
+	for _, part := range parts {
+		size += len(part)
+	}
+	p.written.Add(int64(size))
+	return p.writer.Add(parts...)
 }
 
 func (p *partition) tail() uint64 {
@@ -210,31 +227,22 @@ func (p *partition) tail() uint64 {
 }
 
 // amend changes the header and logs it.
-func (p *partition) amend(change func(*header)) {
+func (p *partition) amend(change func(*record.Header)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	change(&p.header)
+	change(&p.Header)
 	if p.writer != nil {
-		p.headerAt.Store(p.append(appendHeader(nil, p.header)))
+		p.headerAt.Store(p.append(record.AppendHeader(nil, p.Header)))
 	}
 	// Only now, so that whoever uses a number also sees the record that covers it.
-	p.renewAt.Store(p.reserved)
+	p.renewAt.Store(p.Reserved)
 }
 
 // cut begins a record from which replay could start, and returns about how many bytes precede it.
 func (p *partition) cut() (seq uint64, before int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.writer.Begin(append(appendHeader(nil, p.header), byte(opCut))), p.written.Load()
-}
-
-// number returns a generation or delivery number that p has never used and never will again.
-func (n *Node) number(p *partition) uint64 {
-	number := n.numbers.Inc()
-	if number >= p.renewAt.Load() {
-		p.amend(func(h *header) { h.reserved = max(h.reserved, number+reservation) })
-	}
-	return number
+	return p.writer.Begin(record.AppendCut(record.AppendHeader(nil, p.Header))), p.written.Load()
 }
 
 // recordOf returns the record that must be durable before t is sent.

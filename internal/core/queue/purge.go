@@ -13,18 +13,13 @@ func (n *Node) Purge(ctx context.Context, req *pb.PurgeRequest, partitions []int
 	if err := n.CheckPurge(req); err != nil {
 		return 0, err
 	}
-	for _, partition := range partitions {
-		if !n.Serves(partition) {
-			return 0, refusal.NotServing
-		}
+	served, refused := n.served(partitions)
+	if refused != nil {
+		return 0, refused
 	}
 	var removed uint64
 	var commit Commit
-	for _, partition := range partitions {
-		p := n.partitions[partition].Load()
-		if p == nil {
-			return removed, refusal.OutcomeUnknown
-		}
+	for _, p := range served {
 		var err error
 		if q := n.findQueue(req.Queue); q != nil {
 			err = n.scan(ctx, q, p, func(tx *txn, k *key) {

@@ -2,179 +2,145 @@ package queue
 
 import (
 	"container/list"
-	"slices"
 	"strings"
 	"sync"
+
+	"go.uber.org/atomic"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/refusal"
 	"github.com/timerd/timerd/shard"
 )
 
-// A queue is what this node has of one named queue.
+// A queue is what this node has of one named queue. It exists while it has a
+// timer, a watcher or a pause, and for a moment when a call names it.
 type queue struct {
-	name   string
-	number uint32 // stands for the name in its timers
+	// Every call reads these, and few write them.
+	name     string
+	stripes  atomic.Pointer[[]*stripe] // replaced once, by split
+	admitted atomic.Bool               // it counts towards the limit on queues
+	paused   atomic.Bool
+	resumed  atomic.Pointer[outage] // the end of the last pause
+	claimed  atomic.Bool            // claims is not empty
+	memory   atomic.Int64
+
+	ticksGivenUp atomic.Uint64
+	layout       sync.RWMutex // held by scans to read, and by splitting and compaction to move timers
 
 	mu       sync.Mutex // guards the rest
 	gone     bool
-	admitted bool     // it counts towards the limit on queues
-	tables   []*table // by partition
-	counts   [dead + 1]int
-	memory   int64
-	apart    bool // it has grown large, and arms its timers on a spare shard
-	spare    int
+	occupied int // stripes that have a timer
+	pausedIn map[*partition]struct{}
 
-	pauses  int    // tables that are paused; any one pauses the queue
-	resumed outage // the end of the last pause
+	ready       readyHeaps
+	suspects    readyHeaps
+	suspectWait *shard.Timer
+	readyTimers int // the heaps also have stale entries
 
-	ready        readyHeaps
-	suspects     readyHeaps
-	suspectWait  *shard.Timer
-	ticksGivenUp uint64
-	flights      flights
-	watchers     map[*Watcher]struct{}
-	lines        [2]list.List          // watchers waiting for a turn: responsive ones, then the rest
-	promised     int                   // ready entries set aside for watchers whose turn it is
-	lingering    bool                  // their turns wait until there is enough for each
-	claims       map[string][]*Watcher // watchers of a single id
+	watchers   map[*Watcher]struct{}
+	claims     map[string][]*Watcher // watchers of a single id
+	lines      [2]list.List          // watchers waiting for a turn: responsive ones, then the rest
+	promised   int                   // ready entries set aside for watchers whose turn it is
+	coalescing bool                  // their turns wait until there is enough for each
 }
 
-func (q *queue) table(p *partition) *table {
-	if q.tables[p.number] == nil {
-		q.tables[p.number] = &table{p: p, overhead: len(appendQueue(nil, q.name))}
-	}
-	return q.tables[p.number]
-}
+func (q *queue) allStripes() []*stripe { return *q.stripes.Load() }
 
-func (q *queue) tableOf(t *timer) *table { return q.tables[t.Value.partition()] }
-
-// unused relies on counts[absent] being minus the number of timers.
-func (q *queue) unused() bool { return q.counts[absent] == 0 && len(q.watchers) == 0 && q.pauses == 0 }
+func (q *queue) unused() bool { return q.occupied == 0 && len(q.watchers) == 0 && len(q.pausedIn) == 0 }
 
 func (n *Node) findQueue(name string) *queue {
-	n.mu.RLock()
-	defer n.mu.RUnlock()
-	return n.queues[name]
+	q, _ := n.queues.Load(name)
+	return q
 }
 
-// queueNamed creates the queue if need be.
+// queueNamed creates the queue if need be. The caller must then lock it or one
+// of its stripes, so that it is retired again if it stays unused.
 func (n *Node) queueNamed(name string) *queue {
-	q := n.findQueue(name)
-	if q != nil {
+	if q := n.findQueue(name); q != nil {
 		return q
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if q = n.queues[name]; q != nil {
-		return q
+	q := n.findQueue(name)
+	if q == nil {
+		q = &queue{name: strings.Clone(name)}
+		q.stripes.Store(new(n.newStripes(q, 0)))
+		q.resumed.Store(noOutage)
+		n.queues.Store(q.name, q)
 	}
-	q = &queue{name: strings.Clone(name), number: uint32(len(n.numbered)), tables: make([]*table, len(n.partitions))}
-	if last := len(n.vacant) - 1; last >= 0 {
-		q.number, n.vacant = n.vacant[last], n.vacant[:last]
-	} else {
-		n.numbered = append(n.numbered, nil)
-	}
-	n.queues[q.name], n.numbered[q.number] = q, q
 	return q
 }
 
-func (n *Node) queueNumbered(number uint32) *queue {
-	n.mu.RLock()
-	defer n.mu.RUnlock()
-	return n.numbered[number]
+func (n *Node) allQueues() (all []*queue) {
+	for _, q := range n.queues.Range {
+		all = append(all, q)
+	}
+	return all
 }
 
-func (n *Node) allQueues() []*queue {
-	n.mu.RLock()
-	defer n.mu.RUnlock()
-	return slices.DeleteFunc(slices.Clone(n.numbered), func(q *queue) bool { return q == nil })
+// lockQueue returns the named queue with its own mutex held, for unlockQueue.
+func (n *Node) lockQueue(name string) *queue {
+	for {
+		q := n.queueNamed(name)
+		if q.mu.Lock(); !q.gone {
+			return q
+		}
+		q.mu.Unlock()
+	}
+}
+
+// unlockQueue calls the watchers that now have work, and lets go of q. The caller holds no stripe.
+func (n *Node) unlockQueue(q *queue) {
+	q.dispatch(1)
+	unused := q.unused()
+	q.mu.Unlock()
+	if unused {
+		n.maybeRetire(q)
+	}
 }
 
 // admit is called before a queue gets a timer, a watcher or a pause.
-func (tx *txn) admit() *refusal.Error {
-	if tx.q.admitted {
+func (n *Node) admit(q *queue) *refusal.Error { return n.admitWithin(q, n.limits.Queues) }
+
+func (n *Node) admitWithin(q *queue, limit int) *refusal.Error {
+	if q.admitted.Load() {
 		return nil
 	}
-	if limit := tx.n.limits.Queues; tx.n.admitted.Inc() > int64(limit) {
-		tx.n.admitted.Dec()
-		return refusal.Errorf(pb.ReasonTooManyQueues, "queue %.64q would be queue number %d; the limit is %d (--max-queues)", tx.q.name, limit+1, limit)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !q.admitted.Load() {
+		if n.admitted >= limit {
+			return refusal.Errorf(pb.ReasonTooManyQueues, "queue %.64q would be queue number %d; the limit is %d (--max-queues)", q.name, limit+1, limit)
+		}
+		n.admitted++
+		q.admitted.Store(true)
 	}
-	tx.q.admitted = true
 	return nil
 }
 
-// retire drops a locked queue that has nothing in it.
-func (n *Node) retire(q *queue) {
+// maybeRetire drops q if it has nothing in it. The caller holds no lock, as this waits for all of q's.
+func (n *Node) maybeRetire(q *queue) {
+	stripes := q.allStripes()
+	for _, s := range stripes {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if stripes[0].gone || !q.unused() {
+		return
+	}
 	q.gone = true
 	if q.suspectWait != nil {
 		q.suspectWait.Stop()
 	}
-	if q.admitted {
-		n.admitted.Dec()
+	for _, s := range stripes {
+		n.closeStripe(s)
 	}
-	for _, tb := range q.tables {
-		if tb != nil {
-			tb.p.memory.Sub(tb.reported.memory)
-		}
-	}
-	n.memory.Sub(q.memory)
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if q.apart {
-		n.onSpare[q.spare]--
+	if q.admitted.Load() {
+		n.admitted--
 	}
-	delete(n.queues, q.name)
-	n.numbered[q.number] = nil
-	n.vacant = append(n.vacant, q.number)
-}
-
-// setPaused is a fourth journaled change, beside the three to timers.
-func (tx *txn) setPaused(tb *table, paused bool) {
-	if out := tx.change(tb, nil); out != nil {
-		*out = appendPause(*out, paused)
-	}
-	q := tx.q
-	switch {
-	case paused && !tb.paused:
-		q.pauses++
-	case !paused && tb.paused:
-		q.pauses--
-		if tb.p.firing.Load() {
-			q.resumed = tx.n.outageEnded(tx.now)
-		}
-		q.callAllClaims()
-		tx.n.offerSuspects(q)
-	}
-	tb.paused = paused
-}
-
-// Pause holds back or resumes a queue's firings in the given partitions.
-func (n *Node) Pause(req *pb.PauseRequest, partitions []int) (Commit, *refusal.Error) {
-	if err := n.limits.checkQueue(req.Queue); err != nil {
-		return nil, err
-	}
-	tx := n.begin()
-	tx.lock(req.Queue)
-	err := tx.pause(req.Paused, partitions)
-	return tx.end(), err
-}
-
-func (tx *txn) pause(paused bool, partitions []int) *refusal.Error {
-	if paused {
-		if err := tx.admit(); err != nil {
-			return err
-		}
-	}
-	tables := make([]*table, len(partitions))
-	for i, partition := range partitions { // first, so that a refusal changes nothing
-		var err *refusal.Error
-		if tables[i], err = tx.served(partition); err != nil {
-			return err
-		}
-	}
-	for _, tb := range tables {
-		tx.setPaused(tb, paused)
-	}
-	return nil
+	n.queues.Delete(q.name)
 }

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -31,7 +32,8 @@ const (
 // runs of them: a backlog of a million is a heap of a few thousand, in cache.
 //
 // Removal is lazy, as in the shards: a timer that leaves READY leaves a stale
-// entry, which is dropped at the head or by a sweep.
+// entry, which is dropped at the head or by a sweep. The queue's lock guards the
+// heaps, and the timers that they point to are read only under their stripes' locks.
 type readyHeaps struct {
 	heaps   [priorities]quadheap.Heap[*run]
 	newest  [priorities]*run // to extend while entries arrive in order
@@ -40,8 +42,19 @@ type readyHeaps struct {
 	first   []waiting        // reused while consumers keep up, so that steady firing brings on no collection
 }
 
-// A run in a heap is never empty.
-type run struct{ entries []waiting }
+// A run is sorted entries of one stripe. One in a heap is never empty.
+type run struct {
+	entries []waiting
+	s       *stripe
+	largest int // the most bytes of id and payload that any of them had
+}
+
+// popped is an entry that has been taken from a heap. Only its stripe can say whether it is stale.
+type popped struct {
+	waiting
+	s        *stripe
+	priority int
+}
 
 type waiting struct {
 	t    *timer
@@ -58,26 +71,27 @@ func compareWaiting(a, b waiting) int {
 
 func earlierRank(a, b *run) bool { return a.entries[0].rank < b.entries[0].rank }
 
-// push adds entries, which it sorts and copies.
-func (r *readyHeaps) push(priority int, entries []waiting) {
-	r.len += len(entries)
-	slices.SortFunc(entries, compareWaiting)
-	if last := r.newest[priority]; last != nil && len(last.entries)+len(entries) <= maxRun &&
-		compareWaiting(last.entries[len(last.entries)-1], entries[0]) <= 0 {
+// push copies a run into a heap.
+func (r *readyHeaps) push(priority int, from run) {
+	r.len += len(from.entries)
+	if last := r.newest[priority]; last != nil && last.s == from.s && len(last.entries)+len(from.entries) <= maxRun &&
+		compareWaiting(last.entries[len(last.entries)-1], from.entries[0]) <= 0 {
 		old := last.entries
-		if last.entries = append(last.entries, entries...); cap(last.entries) != cap(old) {
+		if last.entries = append(last.entries, from.entries...); cap(last.entries) != cap(old) {
 			clear(old) // it may be first, which must pin no timer
 		}
+		last.largest = max(last.largest, from.largest)
 		return
 	}
-	if r.len == len(entries) {
-		r.first = append(r.first[:0], entries...)
-		r.newest[priority] = &run{r.first}
+	if r.len == len(from.entries) {
+		r.first = append(r.first[:0], from.entries...)
+		from.entries = r.first
 	} else {
-		r.newest[priority] = &run{slices.Clone(entries)}
+		from.entries = slices.Clone(from.entries)
 	}
+	r.newest[priority] = &run{from.entries, from.s, from.largest}
 	r.heaps[priority].Tie = earlierRank
-	r.heaps[priority].Push(quadheap.Entry[*run]{Ptr: r.newest[priority], When: entries[0].due})
+	r.heaps[priority].Push(quadheap.Entry[*run]{Ptr: r.newest[priority], When: from.entries[0].due})
 }
 
 // shorten leaves the run at index i with the given part of its entries.
@@ -96,65 +110,51 @@ func (r *readyHeaps) shorten(priority, i int, entries []waiting) {
 	}
 }
 
-func (r *readyHeaps) headRun(priority int) []waiting { return r.heaps[priority].At(0).Ptr.entries }
+func (r *readyHeaps) head(priority int) *run { return r.heaps[priority].At(0).Ptr }
 
-// pop takes the most urgent entry, which may be stale.
-func (r *readyHeaps) pop() (w waiting, priority int) {
-	best := -1
-	var urgent waiting
+// mostUrgent returns the priority whose head is to go next, and the key at which another's would be.
+func (r *readyHeaps) mostUrgent() (best int, runnerUp waiting) {
+	urgent := waiting{due: math.MaxInt64}
+	runnerUp = urgent
 	for p := range r.heaps {
-		if r.heaps[p].Len() > 0 {
-			head := r.headRun(p)[0]
-			if head.due += patience[p]; best < 0 || compareWaiting(head, urgent) < 0 {
-				best, urgent = p, head
+		if r.heaps[p].Len() == 0 {
+			continue
+		}
+		head := r.head(p).entries[0]
+		if head.due += patience[p]; compareWaiting(head, urgent) < 0 {
+			best, urgent, runnerUp = p, head, urgent
+		} else if compareWaiting(head, runnerUp) < 0 {
+			runnerUp = head
+		}
+	}
+	return best, runnerUp
+}
+
+// popMany appends the most urgent entries, in order, while their timers are sure to fit in so many bytes.
+// With atLeastOne, the first is taken whatever its size.
+func (r *readyHeaps) popMany(to []popped, limit, bytes int, atLeastOne bool) []popped {
+	for len(to) < limit && r.len > 0 {
+		priority, runnerUp := r.mostUrgent()
+		for h, first := &r.heaps[priority], true; len(to) < limit && h.Len() > 0; first = false {
+			from := h.At(0).Ptr
+			next := from.entries[0]
+			if !first && compareWaiting(waiting{due: next.due + patience[priority], rank: next.rank}, runnerUp) > 0 {
+				break
 			}
+			if bytes -= from.largest; bytes < 0 && (len(to) > 0 || !atLeastOne) {
+				return to
+			}
+			to, from.entries[0] = append(to, popped{next, from.s, priority}), waiting{}
+			r.shorten(priority, 0, from.entries[1:])
 		}
 	}
-	entries := r.headRun(best)
-	w, entries[0] = entries[0], waiting{}
-	r.shorten(best, 0, entries[1:])
-	return w, best
+	return to
 }
 
-// offer puts a ready timer in line when tx unlocks, unless it already is.
-func (tx *txn) offer(tb *table, t *timer, due int64) {
-	f := &t.Value
-	if f.marks&markQueued == 0 {
-		f.marks |= markQueued
-		offered := &tx.offered[f.flags&flagPriority]
-		if f.suspect() {
-			offered = &tx.suspect[f.flags&flagPriority]
-		}
-		*offered = append(*offered, waiting{t, due, tb.rankOf(t)})
-	}
-	if len(tx.q.claims) > 0 {
-		tx.q.callClaims(tb.idOf(t))
-	}
-}
-
-func (tx *txn) pushOffered() {
-	tx.q.ready.pushAll(&tx.offered)
-	if tx.q.suspects.pushAll(&tx.suspect) {
-		tx.n.offerSuspects(tx.q)
-	}
-}
-
-// pushAll empties offered into r, and reports whether it had any entry.
-func (r *readyHeaps) pushAll(offered *[priorities][]waiting) (pushed bool) {
-	for priority, entries := range offered {
-		if len(entries) > 0 {
-			r.push(priority, entries)
-			clear(entries)
-			offered[priority], pushed = entries[:0], true
-		}
-	}
-	return pushed
-}
-
-// stale reports whether an entry of r is no longer its timer's place in line. The caller must then drop it.
-func (q *queue) stale(r *readyHeaps, w waiting, priority int) bool {
+// stale reports whether an entry is no longer its timer's place in line. The caller must then drop it.
+func (s *stripe) stale(w waiting, priority int, suspect bool) bool {
 	f := &w.t.Value
-	if f.marks&markQueued == 0 || int(f.flags&flagPriority) != priority || f.suspect() != (r == &q.suspects) || q.tableOf(w.t).rankOf(w.t) != w.rank {
+	if f.marks&markQueued == 0 || f.priority() != priority || f.suspect() != suspect || s.tableOf(w.t).rankOf(w.t) != w.rank {
 		return true
 	}
 	if f.state() != ready {
@@ -164,45 +164,81 @@ func (q *queue) stale(r *readyHeaps, w waiting, priority int) bool {
 	return false
 }
 
-// sweepRun drops the stale entries of the run at index i, and returns how many it looked at.
-func (q *queue) sweepRun(r *readyHeaps, priority, i int) int {
-	entries := r.heaps[priority].At(i).Ptr.entries
-	kept := slices.DeleteFunc(entries, func(w waiting) bool { return q.stale(r, w, priority) })
+// sweepRun drops the stale entries of the run at index i. It needs the lock of the run's stripe too.
+func (q *queue) sweepRun(r *readyHeaps, priority, i int) {
+	swept := r.heaps[priority].At(i).Ptr
+	kept := slices.DeleteFunc(swept.entries, func(w waiting) bool { return swept.s.stale(w, priority, r == &q.suspects) })
 	if len(kept) < cap(kept)/4 {
 		kept = slices.Clone(kept)
-		clear(entries)
+		clear(swept.entries)
 	}
 	r.shorten(priority, i, kept)
-	return len(entries)
 }
 
-// sweep keeps stale entries to half of the heaps. It runs at each unlock,
-// and outpaces the stride of entries that can have gone stale since the last.
-func (q *queue) sweep(r *readyHeaps) {
-	for priority := 0; priority < priorities && r.len > 2*q.counts[ready]; priority++ {
-		h, cursor := &r.heaps[priority], &r.cursors[priority]
-		// From the tail, where removal needs the least sifting.
-		for runs, seen := h.Len(), 0; runs > 0 && seen < 4*stride; runs-- {
-			if *cursor <= 0 || *cursor > h.Len() {
-				*cursor = h.Len()
-			}
-			*cursor--
-			seen += q.sweepRun(r, priority, *cursor)
+// sweep keeps stale entries to half of the heaps. It runs whenever a stripe, which is locked,
+// has fewer timers ready, and outpaces the stride of entries that can have gone stale since the last.
+func (q *queue) sweep(r *readyHeaps, locked *stripe) {
+	for priority := 0; priority < priorities && r.len > 2*q.readyTimers; priority++ {
+		q.sweepOn(r, priority, locked)
+	}
+}
+
+// sweepOn goes through the next few runs of a heap, and returns how many it passed.
+func (q *queue) sweepOn(r *readyHeaps, priority int, locked *stripe) (passed int) {
+	h, cursor := &r.heaps[priority], &r.cursors[priority]
+	// From the tail, where removal needs the least sifting.
+	for runs, seen := h.Len(), 0; passed < runs && seen < 4*stride; passed++ {
+		if *cursor <= 0 || *cursor > h.Len() {
+			*cursor = h.Len()
 		}
+		*cursor--
+		next := h.At(*cursor).Ptr
+		if seen += len(next.entries); next.s == locked {
+			q.sweepRun(r, priority, *cursor)
+		} else if next.s.mu.TryLock() { // waiting would be against the order of locks
+			q.sweepRun(r, priority, *cursor)
+			next.s.mu.Unlock()
+		}
+	}
+	return passed
+}
+
+// sweepAll goes through all of q's runs, a few in each hold of its lock.
+func (q *queue) sweepAll() {
+	for priority := range priorities {
+		q.mu.Lock()
+		for left := q.ready.heaps[priority].Len(); left > 0; q.mu.Lock() {
+			left -= max(q.sweepOn(&q.ready, priority, nil), 1)
+			q.mu.Unlock()
+		}
+		q.mu.Unlock()
 	}
 }
 
 // oldestReady returns when the longest-waiting timer of r came due, or else now.
 func (tx *txn) oldestReady(q *queue, r *readyHeaps) int64 {
 	oldest := tx.now
-	for priority := range r.heaps {
-		for h := &r.heaps[priority]; tx.q == q && h.Len() > 0; {
-			if head := r.headRun(priority)[0]; !q.stale(r, head, priority) {
-				oldest = min(oldest, head.due)
-				break
-			}
+	var locked *stripe
+	defer tx.unlock()
+	for priority := 0; priority < priorities; {
+		var wanted *stripe
+		q.mu.Lock()
+		if r.heaps[priority].Len() == 0 || q.gone {
+			priority++
+		} else if head := r.head(priority); head.s != locked {
+			wanted = head.s
+		} else if locked.stale(head.entries[0], priority, r == &q.suspects) {
 			q.sweepRun(r, priority, 0)
-			tx.lockQueue(q) // many stale heads must not hold up firings
+			wanted = locked // let go and lock it again, as many stale heads must not hold up firings
+		} else {
+			oldest = min(oldest, head.entries[0].due)
+			priority++
+		}
+		q.mu.Unlock()
+		if wanted != nil {
+			if locked = nil; tx.lock(wanted) {
+				locked = wanted
+			}
 		}
 	}
 	return oldest

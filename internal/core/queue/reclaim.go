@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+
+	"github.com/timerd/timerd/internal/core/record"
 )
 
 // reclaimDue lets the log reach twice its live data, so that copying costs at
@@ -111,25 +113,20 @@ func (d *diskState) beginCopy(live, copied int64) {
 
 // copyLive gives up if something else takes the disk, and leaves the rest of it to calls.
 //
-// Each copy is made under its queue's lock, so it is ordered like any other
+// Each copy is made under its stripe's lock, so it is ordered like any other
 // change: a Stop either comes first, and nothing is copied, or follows the copy.
 func (n *Node) copyLive(ctx context.Context, p *partition, resumed bool) error {
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	var uncounted int64
 	for _, q := range n.allQueues() {
-		n.withTable(q, p, func(tx *txn, tb *table) {
-			if tb.paused {
-				tx.setPaused(tb, true)
-			}
-		})
+		p.copyPause(q)
 		err := n.scan(ctx, q, p, func(tx *txn, k *key) {
 			if resumed && k.t.Value.marks&markCopied != 0 {
 				return
 			}
 			// No stamp: the timer is as durable as it was, so its firing need not wait.
-			out := tx.change(k.table, nil)
-			*out = appendPut(*out, k.id, k.statusOf(k.t), k.payloadOf(k.t))
+			tx.change(k.table, nil).put(k.id, k.statusOf(k.t), k.payloadOf(k.t))
 			if uncounted += k.copyBytes(); uncounted > 32<<10 {
 				p.disk.uncopied.Store(max(p.disk.uncopied.Load()-uncounted, 0))
 				if uncounted = 0; !p.canFinishCopy(p.diskSpace()) {
@@ -145,5 +142,5 @@ func (n *Node) copyLive(ctx context.Context, p *partition, resumed bool) error {
 }
 
 func (k *key) copyBytes() int64 {
-	return int64(putOverhead + k.t.Value.dataSize() + len(k.encodedDetails(k.t)))
+	return int64(record.PutOverhead + k.t.Value.dataSize() + len(k.encodedDetails(k.t)))
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/timerd/timerd/internal/core/record"
 	"github.com/timerd/timerd/shard"
 )
 
@@ -42,60 +43,26 @@ func (*recordList) Free() int64  { return math.MaxInt64 }
 func (*recordList) Held() error  { return nil }
 func (*recordList) Close() error { return nil }
 
+func appendPut(b []byte, id string, s record.Status, payload string) []byte {
+	return append(record.AppendPut(b, id, s, len(payload)), payload...)
+}
+
 func sampleRecord() []byte {
-	d := details{options: options{everyMs: 5, graceMs: 7, cron: "@daily", zone: "UTC"}, failures: failures{2, 3, "busy", 1, 4}, hold: 9}
-	b := appendQueue(nil, "q")
-	b = appendPut(b, "plain", status{generation: 1, deadline: 2}, []byte("payload"))
-	b = appendPut(b, "rich", status{3, 1 << 61, flagWall | 2, d.encode(nil)}, nil)
-	b = appendUpdate(b, "plain", status{4, 5, flagDead | flagSent, nil})
-	b = appendPut(appendPause(appendQueue(b, "r"), true), "gone", status{generation: 6}, nil)
-	return appendHeld(appendQueue(appendRemove(b, "gone"), "q"), "rich", held{3, 9, 1000})
-}
-
-func (op *operation) appendTo(b []byte) []byte {
-	switch op.code {
-	case opHeader:
-		return appendHeader(b, op.header)
-	case opQueue:
-		return appendQueue(b, op.name)
-	case opPut:
-		return appendPut(b, op.name, op.status, op.payload)
-	case opUpdate:
-		return appendUpdate(b, op.name, op.status)
-	case opRemove:
-		return appendRemove(b, op.name)
-	case opCut:
-		return append(b, byte(opCut))
-	case opHeld:
-		return appendHeld(b, op.name, op.held)
-	default:
-		return appendPause(b, op.paused)
-	}
-}
-
-// FuzzRecordDecoder checks that whatever decodes also survives being encoded again.
-func FuzzRecordDecoder(f *testing.F) {
-	f.Add(sampleRecord())
-	f.Add(appendHeader(nil, header{1, -2, 3, 4}))
-	f.Fuzz(func(t *testing.T, record []byte) {
-		var op, again operation
-		for in := (reader{rest: record}); len(in.rest) > 0 && in.operation(&op) == nil; {
-			encoded := op.appendTo(nil)
-			out := reader{rest: encoded}
-			if err := out.operation(&again); err != nil || len(out.rest) > 0 || !cmp.Equal(op, again, cmp.AllowUnexported(op, op.status, op.header, op.held)) {
-				t.Fatalf("%+v came back as %+v, %v", op, again, err)
-			}
-			if cut := (reader{rest: encoded[:len(encoded)-1]}); cut.operation(&again) == nil {
-				t.Fatalf("%+v decodes without its last byte", op)
-			}
-		}
-	})
+	d := record.Details{Hold: 9}
+	d.EveryMs, d.GraceMs, d.Cron, d.Zone, d.Failed, d.LastError = 5, 7, "@daily", "UTC", 2, "busy"
+	b := record.AppendQueue(nil, "q")
+	b = appendPut(b, "plain", record.Status{Generation: 1, Deadline: 2}, "payload")
+	b = appendPut(b, "rich", record.Status{Generation: 3, Deadline: 1 << 61, Flags: record.Wall | 2, Details: d.Encode(nil)}, "")
+	b = record.AppendUpdate(b, "plain", record.Status{Generation: 4, Deadline: 5, Flags: record.Dead | record.Sent})
+	b = record.AppendHeld(b, "rich", record.Held{Generation: 3, Delivery: 9, TimeoutMs: 1000})
+	b = appendPut(record.AppendPause(record.AppendQueue(b, "r"), true), "gone", record.Status{Generation: 6}, "")
+	return record.AppendRemove(b, "gone")
 }
 
 // FuzzReplay checks that a log is either refused untouched, or loads to a state that a copy preserves.
 func FuzzReplay(f *testing.F) {
-	f.Add(appendHeader(nil, header{seed: 1, reserved: 10}), sampleRecord())
-	f.Add(sampleRecord(), []byte{byte(opHeader), formatVersion + 1})
+	f.Add(record.AppendHeader(nil, record.Header{Seed: 1, Reserved: 10}), sampleRecord())
+	f.Add(sampleRecord(), []byte{byte(record.OpHeader), record.Version + 1})
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		synctest.Test(t, func(t *testing.T) {
 			log := &recordList{1, [][]byte{first, second}}
@@ -130,9 +97,9 @@ func loadAndCopy(t *testing.T, log *recordList) (map[[2]string]string, error) {
 	if err := n.reclaim(t.Context(), p); err != nil {
 		t.Fatal(err)
 	}
-	return puts, n.scanAll(t.Context(), p, func(tx *txn, k *key) {
+	return puts, n.scanAll(t.Context(), p, func(_ *txn, k *key) {
 		s := k.statusOf(k.t)
-		s.flags &^= flagSent // any recovery may add it
-		puts[[2]string{tx.q.name, string([]byte(k.id))}] = string(appendPut(nil, k.id, s, k.payloadOf(k.t)))
+		s.Flags &^= record.Sent // any recovery may add it
+		puts[[2]string{k.s.q.name, string([]byte(k.id))}] = string(appendPut(nil, k.id, s, string(k.payloadOf(k.t))))
 	})
 }

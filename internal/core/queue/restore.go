@@ -5,6 +5,7 @@ import (
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/core/calendar"
+	"github.com/timerd/timerd/internal/core/record"
 	"github.com/timerd/timerd/internal/refusal"
 )
 
@@ -15,7 +16,7 @@ func (tx *txn) restore(k *key, req *pb.Timer, resp *pb.ScheduleResponse) *refusa
 	}
 	previous := outcome(k.t)
 	if k.t == nil {
-		if err := tx.store(k, tx.restored(k.p, req), req.Payload); err != nil {
+		if err := tx.store(k, tx.restored(k, req), req.Payload); err != nil {
 			return err
 		}
 	}
@@ -36,16 +37,17 @@ func (tx *txn) checkRestore(req *pb.Timer) *refusal.Error {
 		tx.checkInstant("deadline_ms", req.DeadlineMs), tx.checkInstant("tick_ms", cmp.Or(req.TickMs, req.DeadlineMs)))
 }
 
-func (tx *txn) restored(p *partition, req *pb.Timer) status {
-	d := details{options: optionsOf(req.Options), failures: failures{
-		failed: min(int64(req.FailedAttempts), maxCount), ticksGivenUp: min(int64(req.TicksGivenUp), maxCount),
-		lastFailedMs: req.LastFailedMs, lastError: clipReason(req.LastError),
+func (tx *txn) restored(k *key, req *pb.Timer) record.Status {
+	p := k.p
+	d := record.Details{Options: optionsOf(req.Options), Failures: record.Failures{
+		Failed: min(int64(req.FailedAttempts), maxCount), TicksGivenUp: min(int64(req.TicksGivenUp), maxCount),
+		LastFailedMs: req.LastFailedMs,
 	}}
-	d.shortenError()
+	setLastError(&d.Failures, req.LastError)
 
 	// Listing rounded times down. Unless one had passed, only the end of its millisecond is never early.
 	elapsed := func(ms int64) int64 { return ms*millisecond + p.origin - tx.offset }
-	due := deadline{req.DeadlineMs * millisecond, flagWall}
+	due := deadline{req.DeadlineMs * millisecond, record.Wall}
 	if !req.WallClock {
 		due = deadline{at: elapsed(req.DeadlineMs)}
 		if req.State != ready && req.State != inFlight {
@@ -53,24 +55,24 @@ func (tx *txn) restored(p *partition, req *pb.Timer) status {
 		}
 	}
 	switch {
-	case req.TickMs != 0 && d.cron != "":
-		d.tick = req.TickMs * millisecond
-	case req.TickMs != 0 && d.everyMs != 0:
-		d.tick = elapsed(req.TickMs) + millisecond - 1
+	case req.TickMs != 0 && d.Cron != "":
+		d.Tick = req.TickMs * millisecond
+	case req.TickMs != 0 && d.EveryMs != 0:
+		d.Tick = elapsed(req.TickMs) + millisecond - 1
 	}
 
-	set := flags(req.Options.GetPriority()) | due.clock
+	set := record.Flags(req.Options.GetPriority()) | due.clock
 	if req.State == dead || req.State == inFlight || req.FailedAttempts > 0 || req.Stopped {
-		set |= flagSent
+		set |= record.Sent
 	}
 	if req.Stopped {
-		set |= flagStopped
+		set |= record.Stopped
 	}
 	if req.State == dead {
-		set |= flagDead
-	} else if until := tx.after(p, d.graceMs).at; d.graceMs != 0 && tx.logTime(p, due) < until {
+		set |= record.Dead
+	} else if until := tx.after(p, d.GraceMs).at; d.GraceMs != 0 && tx.logTime(p, due) < until {
 		// As after a restart, its owner has had no chance to renew it here.
-		d.hold, set = until, set|flagGraced
+		d.Hold, set = until, set|record.Graced
 	}
-	return status{tx.n.number(p), due.at, set, tx.encode(&d)}
+	return record.Status{Generation: tx.newGeneration(k.table, nil), Deadline: due.at, Flags: set, Details: tx.encode(&d)}
 }

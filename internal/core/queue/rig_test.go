@@ -2,6 +2,7 @@ package queue
 
 import (
 	"fmt"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -49,11 +50,14 @@ type rig struct {
 	queue string
 }
 
+// rigShards follows -cpu, and with it the number of stripes.
+func rigShards() int { return max(runtime.GOMAXPROCS(0), 2) }
+
 // withRig runs f in a bubble, on partitions that have no journal.
 func withRig(t *testing.T, cfg Config, f func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, clock: &stallingClock{Clock: shard.PortableClock()}, queue: "q"}
-		cfg.Set, cfg.Wall = shard.New(shard.WithClock(r.clock), shard.WithShards(2)), r.wall
+		cfg.Set, cfg.Wall = shard.New(shard.WithClock(r.clock), shard.WithShards(rigShards())), r.wall
 		defer cfg.Set.Close()
 		r.n = New(cfg)
 		defer r.n.Close()

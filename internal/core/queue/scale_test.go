@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"runtime"
 	"strconv"
@@ -42,11 +43,20 @@ func TestCallsGetInWhileAMassOfTimersComesDue(t *testing.T) {
 
 func TestAFloodedQueueDelaysNoOther(t *testing.T) {
 	withRig(t, Config{}, func(r *rig) {
+		const flooded, each = 100_000, time.Microsecond
+		// Work takes no fake time, so charge for it.
+		r.n.group = shard.NewGroup(r.n.set, func(due []*timer) {
+			time.Sleep(time.Duration(len(due)) * each)
+			r.n.due(due)
+		})
 		flood := r.in("flood")
 		flood.watch(&pb.WatchRequest{MaxInFlight: 1000}).getInLine() // and never reads
-		flood.many(0, 10_000, time.Second, nil)
-		r.after("a", time.Second, nil)
-		r.watch(&pb.WatchRequest{}).next(time.Second)
+		flood.many(0, flooded, time.Second, nil)
+		r.after("a", time.Second+time.Millisecond, nil)
+		firings := r.watch(&pb.WatchRequest{}).wait(2 * time.Second)
+		late := r.wall().Sub(rigStart) - time.Second - time.Millisecond
+		r.require(len(firings) == 1 && late < largeQueue*each, "%d firings came %v late", len(firings), late)
+		r.sleep(time.Second)
 	})
 }
 
@@ -176,7 +186,7 @@ func TestAQueueCountsOnlyWhileItIsInUse(t *testing.T) {
 		r.in("timer").after("a", time.Hour, nil)
 		r.in("pause").pause(true)
 		c := r.in("watcher").watch(&pb.WatchRequest{})
-		for _, leave := range []func(){c.Close, func() { r.in("pause").pause(false) }, func() { r.in("timer").stop("a") }} {
+		for _, leave := range []func(){func() { c.Part(Cancelled) }, func() { r.in("pause").pause(false) }, func() { r.in("timer").stop("a") }} {
 			r = r.in(r.queue + "q")
 			_, scheduling := r.fill(nil)
 			_, watching := r.n.Watch(&pb.WatchRequest{Queue: r.queue})
@@ -226,7 +236,7 @@ func TestMemoryFollowsTheLiveTimers(t *testing.T) {
 				for i, id := range ids {
 					r.require(id == fmt.Sprint(i*every), "%s was number %d", id, i)
 				}
-				c.Close()
+				c.Part(Cancelled)
 				r.require(r.n.Usage().Memory == 0, "nothing takes %d bytes", r.n.Usage().Memory)
 			})
 		})
@@ -317,6 +327,40 @@ func (r *rig) consumeAtRandom(ctx context.Context, random *rand.Rand, ends []ato
 			}
 			d.Release()
 		}
-		c.Close()
+		c.Part(Cancelled)
+	}
+}
+
+func TestFailingEveryTimerOfAFullQueueStaysWithinTheLimit(t *testing.T) {
+	withRig(t, Config{Limits: Limits{Memory: 1 << 20 << stripeBitsFor(rigShards())}}, func(r *rig) {
+		r.fill(nil)
+		full := r.n.Usage().Memory
+		c := r.watch(&pb.WatchRequest{MaxInFlight: 500})
+		for firings := c.wait(0); len(firings) > 0; firings = c.wait(0) {
+			for _, f := range firings {
+				r.require(r.nack(f, &pb.NackRequest{Reason: "the service answered 503", RetryAfterMs: 60_000}), "stale")
+			}
+		}
+		r.require(r.n.Usage().Memory < full*103/100, "%d bytes grew to %d", full, r.n.Usage().Memory)
+		fitted, _ := r.in("other").fill(nil)
+		r.require(fitted > 1000, "another queue has room for %d", fitted)
+	})
+}
+
+func TestStartingOverTheMemoryLimitIsLogged(t *testing.T) {
+	log := &recordList{first: 1}
+	var logged strings.Builder
+	for _, cfg := range []Config{{}, {Limits: Limits{Memory: 1 << 20}, Logger: slog.New(slog.NewTextHandler(&logged, nil))}} {
+		withRig(t, cfg, func(r *rig) {
+			r.n.Drop(0)
+			r.require(r.n.Load(r.Context(), 0, log) == nil, "cannot load")
+			if cfg.Logger == nil {
+				r.many(0, 20, time.Hour, make([]byte, 100<<10))
+			}
+			r.require(r.stats().Pending == 20, "%v", r.stats())
+		})
+	}
+	if !strings.Contains(logged.String(), "--max-memory") {
+		t.Errorf("the log is %q", logged.String())
 	}
 }

@@ -4,41 +4,76 @@ import (
 	"context"
 	"runtime"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/timerd/timerd/internal/core/slab"
 )
 
-// withTable calls f under q's lock, if q still has a table in p.
-func (n *Node) withTable(q *queue, p *partition, f func(*txn, *table)) {
+// scanCommitBytes keeps a scan's commits small, so that calls do not queue behind them.
+const scanCommitBytes = 256 << 10
+
+// withTable calls f under s's lock, if s still has a table in p.
+func (n *Node) withTable(s *stripe, p *partition, f func(*txn, *table)) {
 	tx := n.begin()
 	defer tx.end()
-	if tx.lockQueue(q) {
-		if tb := q.tables[p.number]; tb != nil && tb.p == p {
+	if tx.lock(s) {
+		if tb := s.tables[p.number]; tb != nil && tb.p == p {
 			f(tx, tb)
 		}
 	}
 }
 
-// scan visits, once each, the timers that q has in p throughout. It holds the
+// scan visits, once each, the timers that q has in p throughout. It holds a
 // lock for a stride at a time, and keeps pace with the journal if visit writes to it.
 func (n *Node) scan(ctx context.Context, q *queue, p *partition, visit func(*txn, *key)) error {
-	p.layout.RLock()
-	defer p.layout.RUnlock()
-	return n.scanCells(ctx, q, p, visit)
+	q.layout.RLock()
+	defer q.layout.RUnlock()
+	for _, s := range q.allStripes() {
+		if err := n.scanTable(ctx, s, p, visit); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// scanCells goes in the order of memory, which is four times as fast as the
+// scanAll scans every queue.
+func (n *Node) scanAll(ctx context.Context, p *partition, visit func(*txn, *key)) error {
+	for _, q := range n.allQueues() {
+		if err := n.scan(ctx, q, p, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// scanAllAtOnce is scanAll on every P, for when calls are waiting for it.
+func (n *Node) scanAllAtOnce(ctx context.Context, p *partition, visit func(*txn, *key)) error {
+	var scans errgroup.Group
+	scans.SetLimit(runtime.GOMAXPROCS(0))
+	for _, q := range n.allQueues() {
+		q.layout.RLock()
+		defer q.layout.RUnlock()
+		for _, s := range q.allStripes() {
+			scans.Go(func() error { return n.scanTable(ctx, s, p, visit) })
+		}
+	}
+	return scans.Wait()
+}
+
+// scanTable goes in the order of memory, which is four times as fast as the
 // index's. It can miss a timer that is moved meanwhile.
-func (n *Node) scanCells(ctx context.Context, q *queue, p *partition, visit func(*txn, *key)) error {
+func (n *Node) scanTable(ctx context.Context, s *stripe, p *partition, visit func(*txn, *key)) error {
 	var next, end slab.Ref
-	n.withTable(q, p, func(_ *txn, tb *table) { end = tb.timers.End() })
+	n.withTable(s, p, func(_ *txn, tb *table) { end = tb.timers.End() })
 	var k key
 	for paced := p.written.Load(); next < end; {
 		from := next
 		next = end
-		n.withTable(q, p, func(tx *txn, tb *table) {
-			ref, part := tb.timers.Next(from), &tx.parts[p.number]
-			for left := stride; left > 0 && ref < end && len(part.out) < scanCommitBytes; left, ref = left-1, tb.timers.Next(ref+1) {
+		n.withTable(s, p, func(tx *txn, tb *table) {
+			ref := tb.timers.Next(from)
+			for left, bytes := stride, 0; left > 0 && ref < end && bytes < scanCommitBytes; left, ref = left-1, tb.timers.Next(ref+1) {
 				t := tb.timer(ref)
+				bytes += t.Value.dataSize()
 				k = tb.keyOf(tb.idOf(t))
 				k.ref, k.t = ref, t
 				visit(tx, &k)
@@ -48,7 +83,6 @@ func (n *Node) scanCells(ctx context.Context, q *queue, p *partition, visit func
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		// Small commits keep calls from queueing behind the scan's records.
 		if p.written.Load()-paced > scanCommitBytes && p.firing.Load() {
 			if err := p.writer.Wait(ctx, p.tail()); err != nil {
 				return err
@@ -56,18 +90,6 @@ func (n *Node) scanCells(ctx context.Context, q *queue, p *partition, visit func
 			paced = p.written.Load()
 		}
 		runtime.Gosched()
-	}
-	return nil
-}
-
-const scanCommitBytes = 256 << 10
-
-// scanAll scans every queue's table in p.
-func (n *Node) scanAll(ctx context.Context, p *partition, visit func(*txn, *key)) error {
-	for _, q := range n.allQueues() {
-		if err := n.scan(ctx, q, p, visit); err != nil {
-			return err
-		}
 	}
 	return nil
 }

@@ -8,8 +8,8 @@ import (
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/core/queue"
+	"github.com/timerd/timerd/internal/store/datadir"
 	"github.com/timerd/timerd/internal/store/journal"
-	"github.com/timerd/timerd/internal/store/pebble"
 	"github.com/timerd/timerd/shard"
 )
 
@@ -26,7 +26,7 @@ func withNode(b *testing.B, dir string, f func(*queue.Node)) {
 	defer set.Close()
 	var log journal.Log
 	if dir != "" {
-		opened, err := pebble.Open(dir, pebble.Options{})
+		opened, err := datadir.Open(dir, datadir.Options{})
 		if err != nil {
 			b.Fatal(err)
 		}
@@ -109,7 +109,7 @@ func BenchmarkTakeAndAckBacklog(b *testing.B) {
 		if err != nil {
 			b.Fatal(err)
 		}
-		defer w.Close()
+		defer w.Part(queue.Cancelled)
 		receipts := make([]pb.Receipt, speedBatch)
 		ack := &pb.AckRequest{Queue: speedQueue}
 		for left := speedTimers; left > 0; left -= len(ack.Receipts) {

@@ -3,6 +3,7 @@ package queue
 import (
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
@@ -30,34 +31,49 @@ type Usage struct {
 	JournalLive         int64 // what a fresh copy of every timer would take
 }
 
-func (n *Node) count(c Counts) {
-	n.statsMu.Lock()
-	defer n.statsMu.Unlock()
-	n.counts.Scheduled += c.Scheduled
-	n.counts.Rescheduled += c.Rescheduled
-	n.counts.Stopped += c.Stopped
-	n.counts.Acked += c.Acked
-	n.counts.FailedAttempts += c.FailedAttempts
-	n.counts.DeadLetters += c.DeadLetters
-	n.counts.StaleReceipts += c.StaleReceipts
-	n.counts.Reclamations += c.Reclamations
+func (c *Counts) add(more *Counts) {
+	c.Scheduled += more.Scheduled
+	c.Rescheduled += more.Rescheduled
+	c.Stopped += more.Stopped
+	c.Fired += more.Fired
+	c.Redelivered += more.Redelivered
+	c.Acked += more.Acked
+	c.FailedAttempts += more.FailedAttempts
+	c.DeadLetters += more.DeadLetters
+	c.StaleReceipts += more.StaleReceipts
+	c.Reclamations += more.Reclamations
 }
 
-func (n *Node) countDelivery(d *Delivery, waited time.Duration) {
-	n.statsMu.Lock()
-	defer n.statsMu.Unlock()
-	n.counts.Fired += uint64(len(d.lateness))
-	n.counts.Redelivered += uint64(len(d.Firings) - len(d.lateness))
-	for _, late := range d.lateness {
-		n.lateness.Observe(late + waited)
+// A node has this many tallies, so that Ps seldom count in the same one.
+const tallies = 32
+
+type tally struct {
+	mu       sync.Mutex
+	counts   Counts
+	lateness histogram.Histogram
+}
+
+func (t *tally) add(counts *Counts, lateness []time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.counts.add(counts)
+	for _, late := range lateness {
+		t.lateness.Observe(late)
 	}
 }
 
+func (n *Node) count(c Counts) { n.tallies[0].add(&c, nil) }
+
 // Counts returns the totals, and the lateness of every first send.
-func (n *Node) Counts() (Counts, histogram.Histogram) {
-	n.statsMu.Lock()
-	defer n.statsMu.Unlock()
-	return n.counts, n.lateness
+func (n *Node) Counts() (counts Counts, lateness histogram.Histogram) {
+	for i := range n.tallies {
+		t := &n.tallies[i]
+		t.mu.Lock()
+		counts.add(&t.counts)
+		lateness.Add(&t.lateness)
+		t.mu.Unlock()
+	}
+	return counts, lateness
 }
 
 // Usage returns the room in use.
@@ -85,21 +101,9 @@ func (n *Node) Queues() ([]*pb.QueueStats, Commit) {
 	var all []*pb.QueueStats
 	tx := n.begin()
 	for _, q := range n.allQueues() {
-		if !tx.lockQueue(q) || q.unused() {
-			continue
+		if stats := tx.statsOf(q); stats != nil {
+			all = append(all, stats)
 		}
-		stats := &pb.QueueStats{
-			Queue:        q.name,
-			Pending:      uint64(q.counts[pending]),
-			Ready:        uint64(q.counts[ready]),
-			InFlight:     uint64(q.counts[inFlight]),
-			Dead:         uint64(q.counts[dead]),
-			Watchers:     uint32(len(q.watchers)),
-			TicksGivenUp: q.ticksGivenUp,
-			Paused:       q.pauses > 0,
-		}
-		stats.OldestReadyMs = (tx.now - min(tx.oldestReady(q, &q.ready), tx.oldestReady(q, &q.suspects))) / millisecond
-		all = append(all, stats)
 	}
 	commit := tx.end()
 	for _, p := range n.loaded() {
@@ -107,4 +111,26 @@ func (n *Node) Queues() ([]*pb.QueueStats, Commit) {
 	}
 	slices.SortFunc(all, func(a, b *pb.QueueStats) int { return strings.Compare(a.Queue, b.Queue) })
 	return all, commit
+}
+
+// statsOf returns nil if q is unused.
+func (tx *txn) statsOf(q *queue) *pb.QueueStats {
+	q.mu.Lock()
+	unused, watchers := q.unused(), len(q.watchers)
+	q.mu.Unlock()
+	if unused {
+		return nil
+	}
+	stats := &pb.QueueStats{Queue: q.name, Watchers: uint32(watchers), Paused: q.paused.Load(), TicksGivenUp: q.ticksGivenUp.Load()}
+	tx.eachStripe(q, func(s *stripe) {
+		if s.prefix == 0 { // the queue may have split since its one stripe was counted
+			stats.Pending, stats.Ready, stats.InFlight, stats.Dead = 0, 0, 0, 0
+		}
+		stats.Pending += uint64(s.counts[pending])
+		stats.Ready += uint64(s.counts[ready])
+		stats.InFlight += uint64(s.counts[inFlight])
+		stats.Dead += uint64(s.counts[dead])
+	})
+	stats.OldestReadyMs = (tx.now - min(tx.oldestReady(q, &q.ready), tx.oldestReady(q, &q.suspects))) / millisecond
+	return stats
 }

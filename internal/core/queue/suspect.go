@@ -17,7 +17,7 @@ const suspectWait = 30 * time.Second
 // lose ends a delivery whose connection broke.
 func (tx *txn) lose(tb *table, t *timer) {
 	if t.Value.suspect() {
-		tx.fail(tb, t, failure{cause: causeConnectionLost, retryAfterMs: backoffMs(tb.detailsOf(t).failed)})
+		tx.fail(tb, t, failure{cause: causeConnectionLost, retryAfterMs: backoffMs(tb.detailsOf(t).Failed)})
 		return
 	}
 	t.Value.setSends(max(t.Value.sends()+1, lostOnce))
@@ -31,16 +31,17 @@ func (w *Watcher) Suspects() <-chan struct{} { return w.suspects }
 func (w *Watcher) TakeSuspect(ctx context.Context) *Delivery {
 	return w.takeWith(ctx, func(tx *txn, d *Delivery) {
 		q := w.q
+		q.mu.Lock()
+		defer w.n.unlockQueue(q)
 		w.endTurn()
-		for w.mayTakeSuspect() && q.suspects.len > 0 {
-			tx.takeGroup(w, d, &q.suspects, 1)
+		for w.mayTakeSuspect() && len(d.Firings) == 0 && q.suspects.len > 0 {
+			tx.takeFrom(&q.suspects, w, d, 1)
 		}
-		w.alone = w.alone || len(d.Firings) > 0
 	})
 }
 
 func (w *Watcher) mayTakeSuspect() bool {
-	return w.held == 0 && w.credit() > 0 && w.id == "" && w.q.pauses == 0
+	return w.held == 0 && w.credit() > 0 && w.id == "" && !w.q.paused.Load()
 }
 
 func (w *Watcher) maybeOfferSuspect() {
@@ -49,7 +50,7 @@ func (w *Watcher) maybeOfferSuspect() {
 	}
 }
 
-// offerSuspects tells the idle watchers, and starts the wait anew.
+// offerSuspects tells the idle watchers, and starts the wait anew. It needs the queue's lock.
 func (n *Node) offerSuspects(q *queue) {
 	if q.suspects.len == 0 {
 		return
@@ -68,10 +69,17 @@ func (n *Node) offerSuspects(q *queue) {
 func (n *Node) clearSuspects(q *queue) {
 	tx := n.begin()
 	defer tx.end()
-	for tx.lockQueue(q) && q.suspects.len > 0 && len(q.watchers) > 0 && q.pauses == 0 {
-		if e, priority := q.suspects.pop(); !q.stale(&q.suspects, e, priority) {
+	for {
+		var next []popped
+		if q.mu.Lock(); len(q.watchers) > 0 && !q.paused.Load() {
+			next = q.suspects.popMany(nil, 1, 0, true)
+		}
+		if q.mu.Unlock(); len(next) == 0 {
+			return
+		}
+		if e := next[0]; tx.lock(e.s) && !e.s.stale(e.waiting, e.priority, true) {
 			e.t.Value.setSends(lostOnce)
-			tx.place(q.tableOf(e.t), e.t)
+			tx.place(e.s.tableOf(e.t), e.t)
 		}
 	}
 }

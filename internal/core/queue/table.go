@@ -4,9 +4,8 @@ import (
 	"encoding/binary"
 	"unsafe"
 
-	"github.com/zeebo/xxh3"
-
 	"github.com/timerd/timerd/internal/core/index"
+	"github.com/timerd/timerd/internal/core/record"
 	"github.com/timerd/timerd/internal/core/slab"
 )
 
@@ -16,16 +15,19 @@ const (
 	timerCost = int(unsafe.Sizeof(timer{})) + 16 + 24 + answerCost
 	// answerCost is set aside for the details that a Nack or Snooze adds, as neither is ever refused.
 	answerCost = 24
+	hasAnswer  = record.HasLastFailedMs | record.HasRank
 	tableCost  = 1 << 10
 )
 
-// A table stores the timers that one queue has in one partition.
+// A table stores the timers that one stripe has in one partition.
 type table struct {
-	p      *partition
-	index  index.Index
-	timers slab.Slab[timer]
-	bytes  slab.Slab[byte]
-	paused bool
+	s       *stripe
+	p       *partition
+	index   index.Index
+	timers  slab.Slab[timer]
+	bytes   slab.Slab[byte]
+	floor   uint64 // no timer that has left it had a later generation
+	touched bool   // it is in its txn's list
 
 	logged   int   // what a copy of its timers would take in the journal
 	answered int   // timers that have used their answerCost
@@ -35,7 +37,7 @@ type table struct {
 
 type usage struct{ memory, logged int64 }
 
-// A key is a name that has been looked up, under its queue's lock.
+// A key is a name that has been looked up, under its stripe's lock.
 type key struct {
 	*table
 	id   string
@@ -45,11 +47,14 @@ type key struct {
 }
 
 func (tb *table) keyOf(id string) key {
-	return key{table: tb, id: id, hash: uint32(xxh3.HashStringSeed(id, tb.p.seed))}
+	return key{table: tb, id: id, hash: tb.p.hashOf(id)}
 }
 
+// indexHash leaves out the bits that chose the stripe, as they are the same for all of a table.
+func (k *key) indexHash() uint32 { return k.hash << k.s.bits }
+
 func (k *key) find() {
-	for ref := range k.index.Find(k.hash) {
+	for ref := range k.index.Find(k.indexHash()) {
 		if t := k.timer(ref); k.idOf(t) == k.id {
 			k.ref, k.t = ref, t
 			return
@@ -59,17 +64,17 @@ func (k *key) find() {
 
 func (tb *table) timer(ref slab.Ref) *timer { return &tb.timers.Get(ref)[0] }
 
-// idOf, payloadOf and statusOf return the table's own bytes, good until the timer changes.
+// idOf, payloadOf, statusOf and detailsOf return the table's own bytes, good until the timer changes.
 func (tb *table) idOf(t *timer) string {
-	return view(tb.bytes.Get(t.Value.data)[:t.Value.idSize()])
+	return record.View(tb.bytes.Get(t.Value.data)[:t.Value.idSize()])
 }
 
 func (tb *table) payloadOf(t *timer) []byte {
 	return tb.bytes.Get(t.Value.data)[t.Value.idSize():t.Value.dataSize()]
 }
 
-func (tb *table) statusOf(t *timer) status {
-	return status{t.Value.generation, t.Value.deadline, t.Value.flags, tb.encodedDetails(t)}
+func (tb *table) statusOf(t *timer) record.Status {
+	return t.Value.withDetails(tb.encodedDetails(t))
 }
 
 func (tb *table) encodedDetails(t *timer) []byte {
@@ -80,43 +85,44 @@ func (tb *table) encodedDetails(t *timer) []byte {
 	return cell[2:][:binary.LittleEndian.Uint16(cell)]
 }
 
-func (tb *table) detailsOf(t *timer) (d details) {
-	d.decode(tb.encodedDetails(t))
+func (tb *table) detailsOf(t *timer) (d record.Details) {
+	d.Decode(tb.encodedDetails(t))
 	return d
 }
 
 // hasDetail spares a decoding when the detail is zero, as it nearly always is.
-func (tb *table) hasDetail(t *timer, bit uint16) bool {
-	return t.Value.details != 0 && binary.LittleEndian.Uint16(tb.encodedDetails(t))&bit != 0
+func (tb *table) hasDetail(t *timer, bit record.Mask) bool {
+	return t.Value.details != 0 && record.Has(tb.encodedDetails(t), bit)
 }
 
 // rankOf orders timers that are equally urgent.
 func (tb *table) rankOf(t *timer) uint64 {
-	if tb.hasDetail(t, hasRank) {
-		return uint64(tb.detailsOf(t).rank)
+	if tb.hasDetail(t, record.HasRank) {
+		return uint64(tb.detailsOf(t).Rank)
 	}
 	return t.Value.generation
 }
 
 // insert makes an empty timer for k.
-func (k *key) insert(home uint32) {
+func (k *key) insert() {
 	k.ref = k.timers.Alloc(1)
 	k.t = k.timer(k.ref)
-	if k.t.Value.home != home {
+	if home := k.s.number<<partitionBits | uint32(k.p.number); k.t.Value.home != home {
 		k.t.Value.home = home
 	}
-	k.index.Insert(k.hash, k.ref)
-	k.logged += putOverhead
+	k.index.Insert(k.indexHash(), k.ref)
+	k.logged += record.PutOverhead
 }
 
 // erase frees k's timer. The cell keeps the engine's state, as a zombie entry may still point to it.
 func (k *key) erase() {
 	f := &k.t.Value
 	k.setDetails(k.t, nil)
-	k.logged -= putOverhead + f.dataSize()
+	k.logged -= record.PutOverhead + f.dataSize()
 	k.bytes.Free(f.data)
+	k.floor = max(k.floor, f.generation)
 	f.generation, f.data, f.sizes, f.flags, f.marks = 0, 0, 0, 0, 0
-	k.index.Delete(k.hash, k.ref)
+	k.index.Delete(k.indexHash(), k.ref)
 	k.timers.Free(k.ref)
 	k.t = nil
 }
@@ -136,7 +142,7 @@ func (tb *table) setDetails(t *timer, encoded []byte) {
 	if tb.hasDetail(t, hasAnswer) {
 		tb.answered--
 	}
-	if len(encoded) > 0 && binary.LittleEndian.Uint16(encoded)&hasAnswer != 0 {
+	if record.Has(encoded, hasAnswer) {
 		tb.answered++
 	}
 	if len(encoded) > 0 {
@@ -174,6 +180,3 @@ func (tb *table) usage() usage {
 	}
 	return usage{int64(tableCost + tb.timers.Reserved()*timerCost - tb.answered*answerCost + tb.bytes.Reserved()), int64(logged)}
 }
-
-// view reads b as a string without copying it.
-func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

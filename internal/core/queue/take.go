@@ -7,6 +7,7 @@ import (
 	"time"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/core/record"
 )
 
 // One Take stops at either bound, which caps the lock's hold and a response's size.
@@ -15,14 +16,11 @@ const (
 	maxTakeBytes = 128 << 10
 )
 
-const takeGroup = 32
-
 // A Delivery is the firings of one Take. They are good until Release.
 type Delivery struct {
 	Firings []*pb.Firing
 
-	data     []byte // their ids and payloads
-	timers   []*timer
+	data     []byte          // their ids and payloads
 	lateness []time.Duration // of those sent for the first time
 }
 
@@ -30,110 +28,179 @@ var deliveries = sync.Pool{New: func() any { return new(Delivery) }}
 
 // Release lets d's memory be used again.
 func (d *Delivery) Release() {
-	clear(d.timers)
-	*d = Delivery{d.Firings[:0], d.data[:0], d.timers[:0], d.lateness[:0]}
+	*d = Delivery{d.Firings[:0], d.data[:0], d.lateness[:0]}
 	deliveries.Put(d)
+}
+
+// grow adds n firings, with no delivery number yet, and returns them.
+func (d *Delivery) grow(n int) []*pb.Firing {
+	start := len(d.Firings)
+	d.Firings = slices.Grow(d.Firings, n)[:start+n]
+	for i, f := range d.Firings[start:] {
+		if f == nil {
+			d.Firings[start+i] = new(pb.Firing)
+		} else {
+			f.Delivery = 0
+		}
+	}
+	return d.Firings[start:]
+}
+
+// compact drops the firings that got no delivery number, and keeps their memory for the next.
+func (d *Delivery) compact() {
+	kept := 0
+	for i, f := range d.Firings {
+		if f.Delivery != 0 {
+			d.Firings[kept], d.Firings[i] = f, d.Firings[kept]
+			kept++
+		}
+	}
+	d.Firings = d.Firings[:kept]
 }
 
 // Take ends w's turn, and returns up to limit firings, perhaps none, that are
 // ready to send: their timers are durable, and their ack timeouts are running.
 func (w *Watcher) Take(ctx context.Context, limit int) *Delivery {
-	return w.takeWith(ctx, func(tx *txn, d *Delivery) { tx.take(w, d, min(limit, w.credit(), maxTake)) })
+	return w.takeWith(ctx, func(tx *txn, d *Delivery) {
+		if w.id == "" {
+			tx.take(w, d, limit)
+		} else {
+			tx.takeClaimed(w, d)
+		}
+	})
 }
 
 func (w *Watcher) takeWith(ctx context.Context, take func(*txn, *Delivery)) *Delivery {
+	defer w.unsentFrom.Store(0)
 	d := deliveries.Get().(*Delivery)
 	tx := w.n.begin()
-	tx.lockQueue(w.q)
+	started, tally := tx.now, &w.n.tallies[tx.tally]
 	take(tx, d)
-	slow := !tx.commit.Done()
-	w.committing = slow
-	tx.maybeArmExpiry(w)
-	commit, started := tx.commit, tx.now
-	tx.end()
+	commit := tx.end()
+	if len(d.Firings) == 0 {
+		return d
+	}
 
-	err := commit.Wait(ctx)
-	var waited time.Duration
-	if slow || err != nil {
-		waited = time.Duration(w.afterCommit(d, err == nil) - started)
+	slow := !commit.Done()
+	if commit.Wait(ctx) != nil {
+		w.handBackUnsent(d)
+		return d
 	}
-	if len(d.Firings) > 0 {
-		w.n.countDelivery(d, waited)
+	if slow { // the wait was no part of the consumer's time
+		tx := w.n.begin()
+		tx.eachHolding(w, func(h *holding) { tx.renewSince(h, started) })
+		for i := range d.lateness {
+			d.lateness[i] += time.Duration(tx.now - started)
+		}
+		tx.end()
 	}
+	tally.add(&Counts{Fired: uint64(len(d.lateness)), Redelivered: uint64(len(d.Firings) - len(d.lateness))}, d.lateness)
 	return d
 }
 
+// handBackUnsent undoes a Take whose timers the journal did not confirm.
+func (w *Watcher) handBackUnsent(d *Delivery) {
+	w.HandBackAfter(d.Firings[0].Delivery - 1)
+	w.ended.Sub(uint64(len(d.Firings))) // they never began
+	d.Firings = d.Firings[:0]
+}
+
+// take picks the most urgent entries under the queue's lock, and then delivers them under their stripes'.
 func (tx *txn) take(w *Watcher, d *Delivery, limit int) {
-	q, share := w.q, w.share
-	w.endTurn()
-	if q.pauses > 0 || limit <= 0 {
-		return
-	}
-	if w.id != "" {
-		if t := tx.claimed(w); t != nil {
-			tx.deliver(w, d, t)
-		}
-		return
-	}
-	// More may have come due since w was called. Anyone still in line got a share of that.
-	limit = min(limit, max(share, q.unpromised()))
-	for pops := 0; pops < 2*maxTake && len(d.Firings) < limit && len(d.data) < maxTakeBytes && q.ready.len > 0; {
-		n := min(limit-len(d.Firings), q.ready.len, takeGroup)
-		tx.takeGroup(w, d, &q.ready, n)
-		pops += n
-	}
-}
-
-// takeGroup delivers the next n entries, in passes that let their cache misses overlap.
-func (tx *txn) takeGroup(w *Watcher, d *Delivery, from *readyHeaps, n int) {
 	q := w.q
-	var group [takeGroup]struct {
-		waiting
-		priority int
-	}
-	for i := range n {
-		group[i].waiting, group[i].priority = from.pop()
-	}
-	for i := range n {
-		tx.warmth += touch(group[i].t)
-	}
-	for i := range n {
-		if t := group[i].t; t.Value.state() == ready {
-			tx.warmth += q.tableOf(t).touchData(t)
-		}
-	}
-	for _, e := range group[:n] {
-		if q.stale(from, e.waiting, e.priority) {
-			continue
-		}
-		e.t.Value.marks &^= markQueued
-		switch tb := q.tableOf(e.t); {
-		case !tb.p.firing.Load() || len(q.claims) > 0 && len(q.claims[tb.idOf(e.t)]) > 0:
-		case len(d.data) >= maxTakeBytes:
-			tx.offer(tb, e.t, e.due)
-		default:
-			tx.deliver(w, d, e.t)
+	q.mu.Lock()
+	defer w.n.unlockQueue(q)
+	share := w.share
+	w.endTurn()
+	// More may have come due since w was called. Anyone still in line got a share of that.
+	limit = min(limit, w.credit(), maxTake, max(share, q.unpromised()))
+	for pops := 0; pops < 2*maxTake && len(d.Firings) < limit && !q.paused.Load(); {
+		popped := tx.takeFrom(&q.ready, w, d, limit-len(d.Firings))
+		if pops += popped; popped == 0 {
+			break
 		}
 	}
 }
 
-func (tx *txn) deliver(w *Watcher, d *Delivery, t *timer) {
-	tb, f := w.q.tableOf(t), &t.Value
+// takeFrom delivers those of r's next entries that are not stale, and returns how many entries it used up.
+// It needs the queue's lock, and lets go of it meanwhile.
+func (tx *txn) takeFrom(r *readyHeaps, w *Watcher, d *Delivery, limit int) int {
+	q := w.q
+	tx.popped = r.popMany(tx.popped[:0], limit, maxTakeBytes-len(d.data), len(d.Firings) == 0)
+	entries := tx.popped
+	if len(entries) == 0 {
+		return 0
+	}
+	w.held += len(entries)
+	w.alone = r == &q.suspects
+	stripes := q.allStripes() // they have gone if these entries are from before a split
+	q.dispatch(1)
+	q.mu.Unlock()
+
+	before, firings, first := len(d.Firings), d.grow(len(entries)), tx.n.takeNumbers(len(entries))
+	w.unsentFrom.CompareAndSwap(0, first)
+	tx.plan.reset(len(entries))
+	tx.plan.addStripes(stripes)
+	for i := range entries {
+		if s := entries[i].s; int(s.prefix) < len(stripes) && stripes[s.prefix] == s {
+			tx.plan.add(int(s.prefix), int32(i))
+		}
+	}
+	tx.carryOut(func(items []int32, held []*stripe) {
+		if len(items) == 0 {
+			return
+		}
+		s := held[0]
+		tx.prefetchReady(s, entries, items)
+		h := s.holdingOf(w)
+		for _, i := range items {
+			if e := &entries[i]; !s.stale(e.waiting, e.priority, r == &q.suspects) {
+				e.t.Value.marks &^= markQueued
+				tx.maybeDeliver(s.tableOf(e.t), e.t, h, first+uint64(i), d, firings[i])
+			}
+		}
+		tx.maybeArmExpiry(h)
+	})
+	d.compact()
+	clear(entries)
+
+	q.mu.Lock()
+	if undelivered := len(entries) - (len(d.Firings) - before); undelivered > 0 {
+		w.release(undelivered)
+	}
+	return len(entries)
+}
+
+// maybeDeliver is deliver for a timer whose place in line has just been given up.
+func (tx *txn) maybeDeliver(tb *table, t *timer, h *holding, delivery uint64, d *Delivery, firing *pb.Firing) {
+	switch {
+	case !tb.p.firing.Load() || tb.isClaimed(t):
+	case len(d.data) >= maxTakeBytes || tb.s.q.paused.Load():
+		tx.place(tb, t)
+	default:
+		tx.deliver(tb, t, h, delivery, d, firing)
+	}
+}
+
+// deliver starts a ready timer's flight and fills in its firing, unless it turns out that it must wait.
+func (tx *txn) deliver(tb *table, t *timer, h *holding, delivery uint64, d *Delivery, firing *pb.Firing) bool {
+	f, p := &t.Value, tb.p
 	// It came due under other clock readings than tx's, which may be the older.
 	due := tx.dueAt(tb, t)
 	if due > tx.now {
 		if tx.now = tx.n.set.Now(); due > tx.now {
 			tx.place(tb, t)
-			return
+			return false
 		}
 	}
 	if tx.maybeGrace(tb, t) {
-		return
+		return false
 	}
-	delivery := tx.n.number(tb.p)
-	tx.launch(w, t, delivery)
-	if p := tb.p; p.writer != nil {
-		tx.commit.need(p, max(p.recordOf(t), p.headerAt.Load()))
+	p.cover(delivery)
+	tx.launch(tb, t, h, delivery, tx.now+h.w.timeout)
+	if p.writer != nil {
+		draft := tx.draftFor(p)
+		draft.sending = max(draft.sending, p.recordOf(t), 1)
 	}
 	if f.sends() == neverSent {
 		d.lateness = append(d.lateness, time.Duration(tx.now-due))
@@ -141,52 +208,18 @@ func (tx *txn) deliver(w *Watcher, d *Delivery, t *timer) {
 	if f.sends() < sentAgain {
 		f.setSends(f.sends() + 1)
 	}
-	f.flags |= flagSent
+	f.flags |= record.Sent
 
 	start := len(d.data)
 	d.data = append(d.data, tb.bytes.Get(f.data)[:f.dataSize()]...)
-	firing := d.add(t)
-	firing.Id, firing.Payload = view(d.data[start:][:f.idSize()]), d.data[start+f.idSize():]
+	firing.Id, firing.Payload = record.View(d.data[start:][:f.idSize()]), d.data[start+f.idSize():]
 	firing.Generation, firing.Delivery = f.generation, delivery
 	firing.DeadlineMs = tx.wallMs(tx.deadlineOf(tb, t))
-	firing.Overdue = tx.now-due > patience[f.flags&flagPriority]
+	firing.Overdue = tx.now-due > patience[f.priority()]
 	firing.Attempt, firing.Missed = 1, 0
 	if f.details != 0 {
 		details := tb.detailsOf(t)
-		firing.Attempt, firing.Missed = uint32(details.failed+1), uint64(details.missed)
+		firing.Attempt, firing.Missed = uint32(details.Failed+1), uint64(details.Missed)
 	}
-}
-
-func (d *Delivery) add(t *timer) *pb.Firing {
-	n := len(d.Firings)
-	if d.Firings = slices.Grow(d.Firings, 1)[:n+1]; d.Firings[n] == nil {
-		d.Firings[n] = new(pb.Firing)
-	}
-	d.timers = append(d.timers, t)
-	return d.Firings[n]
-}
-
-// afterCommit starts the ack timeouts of firings that waited for the journal,
-// or takes the firings back if it failed them. It returns engine time.
-func (w *Watcher) afterCommit(d *Delivery, durable bool) int64 {
-	tx := w.n.begin()
-	defer tx.end()
-	q := w.q
-	tx.lockQueue(q)
-	for i, t := range d.timers {
-		switch {
-		case t.Value.state() != inFlight || q.flights.at(t).delivery != d.Firings[i].Delivery:
-		case durable:
-			tx.renew(t.Value.flight)
-		default:
-			tx.handBack(q.tableOf(t), t)
-		}
-	}
-	if !durable {
-		w.ended.Sub(uint64(len(d.Firings))) // they never began
-		d.Firings = d.Firings[:0]
-	}
-	w.committing = false
-	tx.maybeArmExpiry(w)
-	return tx.now
+	return true
 }

@@ -2,6 +2,7 @@ package queue
 
 import (
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/core/record"
 	"github.com/timerd/timerd/internal/core/slab"
 	"github.com/timerd/timerd/shard"
 )
@@ -12,16 +13,16 @@ type timer = shard.Slot[fields]
 
 type fields struct {
 	generation uint64
-	deadline   int64    // wall time if flagWall is set, and otherwise log time
+	deadline   int64    // wall time if record.Wall is set, and otherwise log time
 	data       slab.Ref // the id, then the payload
 	details    slab.Ref // none for a plain one-shot timer
 	sizes      uint32   // of the id and the payload
-	// home is the queue's number and the partition. The engine's callback reads
+	// home is the stripe's number and the partition. The engine's callback reads
 	// it to find the lock, so it is written once in the life of a cell.
 	home   uint32
-	flight uint32 // while in flight, its place in queue.flights
+	flight uint32 // while in flight, its place in stripe.flights
 	stamp  uint16 // the low bits of the journal record with its last change
-	flags  flags
+	flags  record.Flags
 	marks  marks
 }
 
@@ -31,20 +32,6 @@ const (
 
 	// MaxPartitions is the most partitions that a store can have.
 	MaxPartitions = 1 << partitionBits
-	maxStoredID   = 1<<(32-payloadBits) - 1
-	maxStoredData = 1<<payloadBits - 1
-)
-
-// flags are journaled.
-type flags uint8
-
-const (
-	flagPriority flags = 7      // the API's number
-	flagWall     flags = 1 << 3 // the deadline follows the wall clock
-	flagSent     flags = 1 << 4 // a consumer may have seen this generation
-	flagGraced   flags = 1 << 5 // this generation has had its grace
-	flagDead     flags = 1 << 6
-	flagStopped  flags = 1 << 7 // a Stop came too late, so this firing is the last
 )
 
 // marks are not journaled.
@@ -88,26 +75,24 @@ const (
 	dead     = pb.State_STATE_DEAD
 )
 
-// A status is all that the journal keeps of a timer, beside its id and payload.
-type status struct {
-	generation uint64
-	deadline   int64
-	flags      flags
-	details    []byte // encoded
-}
+func (f *fields) state() pb.State         { return pb.State(f.marks & markState) }
+func (f *fields) has(g record.Flags) bool { return f.flags&g != 0 }
+func (f *fields) priority() int           { return int(f.flags & record.Priority) }
+func (f *fields) idSize() int             { return int(f.sizes >> payloadBits) }
+func (f *fields) dataSize() int           { return f.idSize() + int(f.sizes&record.MaxPayload) }
+func (f *fields) partition() int          { return int(f.home % MaxPartitions) }
 
-func (f *fields) state() pb.State  { return pb.State(f.marks & markState) }
-func (f *fields) has(g flags) bool { return f.flags&g != 0 }
-func (f *fields) idSize() int      { return int(f.sizes >> payloadBits) }
-func (f *fields) dataSize() int    { return f.idSize() + int(f.sizes&maxStoredData) }
-func (f *fields) partition() int   { return int(f.home % MaxPartitions) }
+// withDetails returns the timer's status with other details.
+func (f *fields) withDetails(encoded []byte) record.Status {
+	return record.Status{Generation: f.generation, Deadline: f.deadline, Flags: f.flags, Details: encoded}
+}
 
 // outcome says whether a change to the timer now would be in time.
 func outcome(t *timer) pb.Outcome {
 	switch {
 	case t == nil:
 		return pb.Outcome_OUTCOME_NOT_FOUND
-	case t.Value.has(flagSent):
+	case t.Value.has(record.Sent):
 		return pb.Outcome_OUTCOME_TOO_LATE
 	default:
 		return pb.Outcome_OUTCOME_IN_TIME

@@ -59,13 +59,13 @@ func TestFarDeadlinesAreKeptAndTheFarPastIsDueNow(t *testing.T) {
 func TestAFiringWaitsOutDisconnections(t *testing.T) {
 	withRig(t, Config{}, func(r *rig) {
 		generation := r.after("a", time.Second, &pb.Options{MaxAttempts: 1}).Generation
-		r.watch(&pb.WatchRequest{}).Close()
+		r.watch(&pb.WatchRequest{}).Part(Cancelled)
 		for range 3 {
 			r.sleep(time.Minute)
 			c := r.watch(&pb.WatchRequest{})
 			f := c.next(0)
 			r.require(f.Generation == generation && f.Attempt == 1, "%v", f)
-			c.Close()
+			c.Part(Cancelled)
 		}
 		counts, lateness := r.n.Counts()
 		r.require(counts == Counts{Scheduled: 1, Fired: 1, Redelivered: 2} && lateness.Sum == 59, "%+v, %v s late", counts, lateness.Sum)

@@ -1,53 +1,54 @@
 package queue
 
 import (
+	"math/rand/v2"
+	"slices"
 	"sync"
 
-	"github.com/timerd/timerd/internal/refusal"
+	"github.com/timerd/timerd/internal/core/record"
 )
 
-// stride is how many timers are handled in one hold of a queue's lock.
+// stride is how many timers are handled in one hold of a lock.
 const stride = 128
 
-// A txn is one goroutine's work on the node: a reading of the clocks, at most
-// one locked queue at a time, and the changes made under that lock.
+// A txn is one goroutine's work on the node: a reading of the clocks, the
+// stripes that it holds, and the changes made since it locked them.
 type txn struct {
 	n      *Node
-	q      *queue // locked, or nil
-	now    int64  // engine time
-	offset int64  // wall time minus engine time
+	now    int64 // engine time
+	offset int64 // wall time minus engine time
 
-	parts   []txnPart             // by partition
-	used    []int                 // the parts in use under this lock
-	offered [priorities][]waiting // timers that have become ready under this lock
-	suspect [priorities][]waiting // those of them that wait apart
-	commit  Commit
-	counts  Counts
+	// These last until unlock.
+	held    []*stripe
+	touched []*table   // whose usage may have changed
+	offers  []offerRun // timers that have become ready
+	drafts  []draft    // by partition
+	drafted []*draft   // those in use
 
+	// These last until end.
+	commit    Commit
+	counts    Counts
 	restoring bool // it is applying a batch's restores
 
-	keys    [stride]key
-	scratch []byte
-	warmth  byte // keeps loads that only warm the cache from being optimised away
+	generations generationBlock
+	tally       int // which of the node's tallies it counts in
+
+	// Buffers.
+	plan       plan
+	targets    []target
+	keys       [stride]key
+	popped     []popped
+	scratch    []byte
+	prefetched byte // keeps loads that only fill the cache from being optimised away
 }
 
-// A txnPart is what a txn has to tell one partition when it unlocks.
-type txnPart struct {
-	tb      *table
-	out     []byte   // journal operations
-	changed []*timer // to stamp with their record
-	// reported means that a reply will tell of this table, so all that has been
-	// logged so far must be durable first, even if this txn changed nothing.
-	reported bool
-}
-
-var txns = sync.Pool{New: func() any { return new(txn) }}
+var txns = sync.Pool{New: func() any { return &txn{tally: rand.IntN(tallies)} }}
 
 func (n *Node) begin() *txn {
 	tx := txns.Get().(*txn)
 	tx.n = n
-	if len(tx.parts) < len(n.partitions) {
-		tx.parts = make([]txnPart, len(n.partitions))
+	if len(tx.drafts) < len(n.partitions) {
+		tx.drafts = make([]draft, len(n.partitions))
 	}
 	tx.readClocks()
 	return tx
@@ -58,116 +59,116 @@ func (tx *txn) end() Commit {
 	tx.unlock()
 	commit := tx.commit
 	if tx.counts != (Counts{}) {
-		tx.n.count(tx.counts)
+		tx.n.tallies[tx.tally].add(&tx.counts, nil)
 	}
 	tx.n, tx.commit, tx.counts = nil, nil, Counts{}
 	txns.Put(tx)
 	return commit
 }
 
-// lock moves tx to the named queue, which exists for as long as it is locked or in use.
-func (tx *txn) lock(name string) {
+// lock moves tx to one stripe. It fails if that has gone.
+func (tx *txn) lock(s *stripe) bool {
 	tx.unlock()
-	for tx.q == nil { // it may empty and go while we wait
-		tx.lockQueue(tx.n.queueNamed(name))
-	}
+	s.mu.Lock()
+	return tx.hold(s)
 }
 
-func (tx *txn) lockNumber(number uint32) bool { return tx.lockQueue(tx.n.queueNumbered(number)) }
-
-// lockQueue fails if q has gone.
-func (tx *txn) lockQueue(q *queue) bool {
-	tx.unlock()
-	if q == nil {
+// hold takes charge of a stripe that has just been locked. It fails if that has gone.
+func (tx *txn) hold(s *stripe) bool {
+	if s.gone {
+		s.mu.Unlock()
 		return false
 	}
-	q.mu.Lock()
-	if q.gone {
-		q.mu.Unlock()
-		return false
-	}
-	tx.q = q
+	tx.held = append(tx.held, s)
 	return true
 }
 
-func (tx *txn) unlock() {
-	q := tx.q
-	if q == nil {
-		return
-	}
-	for _, number := range tx.used {
-		tx.hand(&tx.parts[number])
-	}
-	tx.used = tx.used[:0]
-	tx.pushOffered()
-	q.sweep(&q.ready)
-	q.sweep(&q.suspects)
-	q.dispatch(1)
-	if q.unused() {
-		tx.n.retire(q)
-	}
-	tx.q = nil
-	q.mu.Unlock()
-}
-
-// hand passes a table's changes on to its partition.
-func (tx *txn) hand(part *txnPart) {
-	tb, p := part.tb, part.tb.p
-	if len(part.out) > 0 {
-		stamp := uint16(p.append(part.out))
-		for _, t := range part.changed {
-			t.Value.stamp = stamp
+// eachStripe calls f with each of q's stripes locked in turn. If q splits
+// meanwhile, f goes on to the new stripes, and so may meet a timer twice.
+func (tx *txn) eachStripe(q *queue, f func(*stripe)) {
+	for done := (*[]*stripe)(nil); done != q.stripes.Load(); tx.unlock() {
+		done = q.stripes.Load()
+		for _, s := range *done {
+			if tx.lock(s) {
+				f(s)
+			}
 		}
 	}
-	if part.reported {
-		tx.commit.need(p, p.tail())
-	}
-	tx.report(tb, tb.usage())
-	if tb.timers.Sparse() || tb.bytes.Sparse() {
-		p.sparse.Store(true)
-	}
-	clear(part.changed)
-	*part = txnPart{out: part.out[:0], changed: part.changed[:0]}
 }
 
-func (tx *txn) part(tb *table) *txnPart {
-	part := &tx.parts[tb.p.number]
-	if part.tb == nil {
-		part.tb = tb
-		tx.used = append(tx.used, tb.p.number)
+// unlock passes on all that has changed, to the journal and then to the queues, and lets go of the stripes.
+func (tx *txn) unlock() {
+	if len(tx.held) == 0 {
+		return
 	}
-	return part
+	tx.log()
+	for _, tb := range tx.touched {
+		tx.n.report(tb)
+		tb.touched = false
+	}
+	var grown []*stripe
+	var emptied []*queue
+	for _, s := range slices.Backward(tx.held) { // so that a queue that has just split never looks empty
+		if tx.publish(s) {
+			emptied = append(emptied, s.q)
+		} else if s.wantsSplit() {
+			grown = append(grown, s)
+		}
+		s.mu.Unlock()
+	}
+	clear(tx.held)
+	clear(tx.touched)
+	tx.held, tx.touched, tx.offers = tx.held[:0], tx.touched[:0], tx.offers[:0]
+
+	for _, q := range emptied {
+		tx.n.maybeRetire(q)
+	}
+	for _, s := range grown {
+		tx.n.split(s)
+	}
 }
 
-// change notes that tb is changing, and t if it is not nil. It returns where
-// to append the operation, or nil when there is no journal or this is replay.
-func (tx *txn) change(tb *table, t *timer) *[]byte {
-	part := tx.part(tb)
-	if tb.p.writer == nil {
-		return nil
+// publish tells s's queue of the timers that have become or ceased to be ready, and of
+// the deliveries that have ended. It reports whether that leaves the queue unused.
+func (tx *txn) publish(s *stripe) (unused bool) {
+	offered := tx.sortOffers(s)
+	occupied := s.timers() > 0
+	if !offered && len(s.landed) == 0 && s.counts[ready] == s.publishedReady && occupied && s.publishedOccupied {
+		return false
 	}
-	if len(part.out) == 0 {
-		part.out = appendQueue(part.out, tx.q.name)
+	q := s.q
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if occupied && !s.publishedOccupied {
+		q.occupied++
+	} else if !occupied && s.publishedOccupied {
+		q.occupied--
 	}
-	if t != nil {
-		part.changed = append(part.changed, t)
+	q.readyTimers += s.counts[ready] - s.publishedReady
+	s.publishedReady, s.publishedOccupied = s.counts[ready], occupied
+	if offered {
+		tx.pushOffers(s)
 	}
-	return &part.out
+	for _, h := range s.landed {
+		h.returnCredit()
+	}
+	clear(s.landed)
+	s.landed = s.landed[:0]
+	q.sweep(&q.ready, s)
+	q.sweep(&q.suspects, s)
+	q.dispatch(1)
+	return q.unused() && !s.gone
 }
 
-// served returns the locked queue's table in a partition, for a call to report on.
-func (tx *txn) served(partition int) (*table, *refusal.Error) {
-	p := tx.n.partitions[partition].Load()
-	if p == nil || !p.serving.Load() {
-		return nil, refusal.NotServing
+func (tx *txn) touch(tb *table) {
+	if !tb.touched {
+		tb.touched = true
+		tx.touched = append(tx.touched, tb)
 	}
-	tb := tx.q.table(p)
-	tx.part(tb).reported = true
-	return tb, nil
 }
 
 // encode's result is good until the next call.
-func (tx *txn) encode(d *details) []byte {
-	tx.scratch = d.encode(tx.scratch)
+func (tx *txn) encode(d *record.Details) []byte {
+	tx.scratch = d.Encode(tx.scratch)
 	return tx.scratch
 }

@@ -9,7 +9,6 @@ import (
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/refusal"
-	"github.com/timerd/timerd/shard"
 )
 
 const (
@@ -28,83 +27,75 @@ type Watcher struct {
 	consumer string
 	limit    int
 	timeout  int64
-	turn     chan struct{}
-	suspects chan struct{}
 
-	draining   atomic.Bool // its consumer wants no more
+	turn, suspects, endedWakes chan struct{}
+
 	ended      atomic.Uint64
-	endedWakes chan struct{}
+	unsentFrom atomic.Uint64 // the first delivery of a Take that has yet to return, or zero
+	silent     atomic.Bool   // it let a firing time out, and has answered none since
+	draining   atomic.Bool   // its consumer wants no more
+	detached   atomic.Bool   // its stream has ended
 
 	// Guarded by q.mu.
-	waiting     bool          // it has asked for a turn
-	inLine      *list.Element // set while it is waiting and has credit
-	line        *list.List
-	share       int  // ready entries promised to it
-	silent      bool // it let a firing time out, and has answered none since
-	committing  bool // its newest flights are waiting for the journal
-	alone       bool // it holds a suspect
-	detached    bool // its stream has ended
-	held        int
-	first, last uint32 // its flights
-	expiry      *shard.Timer
-	armed       bool
+	waiting bool          // it has asked for a turn
+	inLine  *list.Element // set while it is waiting and has credit
+	line    *list.List
+	share   int  // ready entries promised to it
+	held    int  // its flights, and the entries that its Take has in hand
+	alone   bool // it holds a suspect
 }
 
 // Watch adds a watcher to a queue. The caller must call Part.
 func (n *Node) Watch(req *pb.WatchRequest) (*Watcher, *refusal.Error) {
-	err := cmp.Or(n.limits.checkQueue(req.Queue), checkDuration("ack_timeout_ms", req.AckTimeoutMs))
-	if err == nil && req.Id != "" {
-		err = n.limits.checkID(req.Id)
-	}
-	if err == nil && req.MaxInFlight > pb.MaxInFlight {
-		err = refusal.Invalid("max_in_flight is %d; the limit is %d", req.MaxInFlight, pb.MaxInFlight)
-	}
-	if err == nil && len(req.Consumer) > maxConsumer {
-		err = refusal.Invalid("consumer is %d bytes; the limit is %d", len(req.Consumer), maxConsumer)
-	}
-	if err != nil {
+	if err := n.limits.checkWatch(req); err != nil {
 		return nil, err
 	}
-	tx := n.begin()
-	defer tx.end()
-	tx.lock(req.Queue)
-	if err := tx.admit(); err != nil {
+	q := n.lockQueue(req.Queue)
+	defer n.unlockQueue(q)
+	if err := n.admit(q); err != nil {
 		return nil, err
 	}
-	q := tx.q
 	w := &Watcher{
 		n: n, q: q, id: strings.Clone(req.Id), consumer: strings.Clone(req.Consumer),
-		limit:      int(max(req.MaxInFlight, 1)),
-		timeout:    cmp.Or(req.AckTimeoutMs, defaultAckTimeoutMs) * millisecond,
-		turn:       make(chan struct{}, 1),
-		suspects:   make(chan struct{}, 1),
-		endedWakes: make(chan struct{}, 1),
+		limit:   int(max(req.MaxInFlight, 1)),
+		timeout: cmp.Or(req.AckTimeoutMs, defaultAckTimeoutMs) * millisecond,
+		turn:    make(chan struct{}, 1), suspects: make(chan struct{}, 1), endedWakes: make(chan struct{}, 1),
 	}
 	if q.watchers == nil {
 		q.watchers = map[*Watcher]struct{}{}
 	}
 	q.watchers[w] = struct{}{}
-	n.offerSuspects(q)
 	if w.id != "" {
-		if q.claims == nil {
-			q.claims = map[string][]*Watcher{}
-		}
-		q.claims[w.id] = append(q.claims[w.id], w)
+		q.addClaim(w)
 	}
+	n.offerSuspects(q)
 	return w, nil
+}
+
+func (l *Limits) checkWatch(req *pb.WatchRequest) *refusal.Error {
+	err := cmp.Or(l.checkQueue(req.Queue), checkDuration("ack_timeout_ms", req.AckTimeoutMs))
+	switch {
+	case err != nil:
+		return err
+	case req.MaxInFlight > pb.MaxInFlight:
+		return refusal.Invalid("max_in_flight is %d; the limit is %d", req.MaxInFlight, pb.MaxInFlight)
+	case len(req.Consumer) > maxConsumer:
+		return refusal.Invalid("consumer is %d bytes; the limit is %d", len(req.Consumer), maxConsumer)
+	case req.Id != "":
+		return l.checkID(req.Id)
+	}
+	return nil
 }
 
 // Turn gets in line. The channel receives when there may be firings for w, and
 // those are kept from other watchers until its next Take.
 func (w *Watcher) Turn() <-chan struct{} {
-	tx := w.n.begin()
-	defer tx.end()
-	tx.lockQueue(w.q)
+	w.q.mu.Lock()
 	w.waiting = true
-	if w.id == "" {
-		w.maybeGetInLine()
-	} else if tx.claimed(w) != nil {
-		w.call()
+	w.maybeGetInLine()
+	w.n.unlockQueue(w.q)
+	if w.id != "" {
+		w.withClaimed(func(tx *txn, k *key) { tx.place(k.table, k.t) }) // which calls w
 	}
 	return w.turn
 }
@@ -112,12 +103,10 @@ func (w *Watcher) Turn() <-chan struct{} {
 // Pass lets other watchers have the firings that are being kept for w, which may
 // still Take whatever they leave. Any goroutine may call it, at any time.
 func (w *Watcher) Pass() {
-	tx := w.n.begin()
-	defer tx.end()
-	if tx.lockQueue(w.q) {
-		w.q.promised -= w.share
-		w.share = 0
-	}
+	w.q.mu.Lock()
+	w.q.promised -= w.share
+	w.share = 0
+	w.n.unlockQueue(w.q)
 }
 
 // Ended returns how many of w's deliveries have ended, in any way, and a channel
@@ -128,124 +117,36 @@ func (w *Watcher) Ended() (uint64, <-chan struct{}) { return w.ended.Load(), w.e
 func (w *Watcher) Draining() bool { return w.draining.Load() }
 
 // MeanSize is about how many bytes a timer of w's queue has here, or zero if there is none.
-func (w *Watcher) MeanSize() (size int64) {
+func (w *Watcher) MeanSize() int64 {
 	tx := w.n.begin()
 	defer tx.end()
-	tx.lockQueue(w.q)
-	for _, tb := range w.q.tables {
-		if tb != nil {
-			size += tb.reported.logged
+	var size, timers int
+	tx.eachStripe(w.q, func(s *stripe) {
+		timers += s.timers()
+		for _, tb := range s.tables {
+			if tb != nil {
+				size += tb.logged
+			}
 		}
-	}
-	timers := 0
-	for _, count := range w.q.counts[pending:] {
-		timers += count
-	}
-	return size / int64(max(timers, 1))
+	})
+	return int64(size / max(timers, 1))
 }
 
-// claimed returns the timer that w watches alone, if it is ready.
-func (tx *txn) claimed(w *Watcher) *timer {
-	tb := w.q.tables[PartitionOf(w.q.name, w.id, len(tx.n.partitions))]
-	if tb == nil || !tb.p.firing.Load() {
-		return nil
-	}
-	k := tb.keyOf(w.id)
-	if k.find(); k.t == nil || k.t.Value.state() != ready {
-		return nil
-	}
-	return k.t
-}
-
-func (q *queue) callClaims(id string) {
-	for _, w := range q.claims[id] {
-		w.call()
+func (w *Watcher) drain() {
+	if !w.draining.Swap(true) {
+		signal(w.endedWakes)
+		w.q.mu.Lock()
+		defer w.q.mu.Unlock()
+		w.leaveLine()
 	}
 }
 
-// callAllClaims has each watcher of an id look for itself, as none was called during a pause.
-func (q *queue) callAllClaims() {
-	for id := range q.claims {
-		q.callClaims(id)
-	}
-}
-
-func (w *Watcher) call() {
-	if w.waiting && w.q.pauses == 0 && w.credit() > 0 {
-		w.waiting = false
-		signal(w.turn)
-	}
-}
-
-func (w *Watcher) maybeGetInLine() {
-	if !w.waiting || w.inLine != nil || w.credit() == 0 || w.id != "" {
-		return
-	}
-	w.line = &w.q.lines[0]
-	if w.silent {
-		w.line = &w.q.lines[1]
-	}
-	w.inLine = w.line.PushBack(w)
-}
-
-func (w *Watcher) leaveLine() {
-	if w.inLine != nil {
-		w.line.Remove(w.inLine)
-		w.inLine = nil
-	}
-}
-
-func (w *Watcher) endTurn() {
+// fallSilent sends w behind the watchers that answer.
+func (w *Watcher) fallSilent() {
+	w.silent.Store(true)
+	w.q.mu.Lock()
+	defer w.q.mu.Unlock()
 	w.leaveLine()
-	w.q.promised -= w.share
-	w.waiting, w.share = false, 0
-	select {
-	case <-w.turn:
-	default:
-	}
-}
-
-// credit is how many more firings w may be sent.
-func (w *Watcher) credit() int {
-	if w.draining.Load() || w.alone || w.detached {
-		return 0
-	}
-	return w.limit - w.held
-}
-
-// release gives w the credit of a delivery that has ended.
-func (w *Watcher) release() {
-	w.held--
-	w.alone = false
-	w.maybeStopExpiry()
-	w.maybeOfferSuspect()
-	w.ended.Inc()
-	signal(w.endedWakes)
-	w.maybeGetInLine()
-}
-
-// unpromised is how many ready timers no watcher has been called for.
-func (q *queue) unpromised() int {
-	if q.pauses > 0 {
-		return 0
-	}
-	return min(q.ready.len, q.counts[ready]) - q.promised
-}
-
-// dispatch splits the ready timers evenly among the watchers in line, but no finer than least.
-func (q *queue) dispatch(least int) {
-	if q.gathering() {
-		return
-	}
-	for i := range q.lines {
-		for line := &q.lines[i]; line.Len() > 0 && q.unpromised() > 0; {
-			w := line.Front().Value.(*Watcher)
-			w.share = min(max((q.unpromised()+line.Len()-1)/line.Len(), least), q.unpromised(), w.credit(), maxTake)
-			q.promised += w.share
-			w.leaveLine()
-			w.call()
-		}
-	}
 }
 
 func signal(c chan struct{}) {

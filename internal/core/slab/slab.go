@@ -24,6 +24,9 @@ type Ref uint32
 
 // A Slab is empty as a zero value. It is not safe for concurrent use.
 type Slab[T any] struct {
+	// Arrays, if it is set before the first Alloc, supplies the chunks.
+	Arrays Arrays[T]
+
 	chunks  []chunk[T]
 	vacant  []uint32 // places in chunks to use again
 	classes []class
@@ -31,6 +34,13 @@ type Slab[T any] struct {
 	// Counts of elements.
 	reserved, used int
 	freed          int // since the last Drain
+}
+
+// Arrays makes arrays, and wants to be told when each is let go.
+type Arrays[T any] interface {
+	// New may return more capacity than was asked for.
+	New(n int) []T
+	Free([]T)
 }
 
 // A class is all the cells of one width.
@@ -109,9 +119,23 @@ func (s *Slab[T]) Free(r Ref) {
 	if !c.draining {
 		s.shut(number)
 	}
-	s.reserved -= cap(c.cells)
-	*c = chunk[T]{}
+	s.dropChunk(c)
 	s.vacant = append(s.vacant, number)
+}
+
+func (s *Slab[T]) dropChunk(c *chunk[T]) {
+	if s.reserved -= cap(c.cells); s.Arrays != nil && c.cells != nil {
+		s.Arrays.Free(c.cells)
+	}
+	*c = chunk[T]{}
+}
+
+// Close frees every cell, and leaves the zero Slab.
+func (s *Slab[T]) Close() {
+	for i := range s.chunks {
+		s.dropChunk(&s.chunks[i])
+	}
+	*s = Slab[T]{}
 }
 
 // End is above every cell in use, and never falls.
@@ -181,12 +205,16 @@ func (s *Slab[T]) classOf(width int) int {
 	return len(s.classes) - 1
 }
 
-// addChunk doubles a small class, so that a slab with few cells is small.
+// addChunk grows a small class by a quarter, so that a slab with few cells is small.
 func (s *Slab[T]) addChunk(k int) {
 	cl := &s.classes[k]
-	size := max(1, min(cl.used+2, maxCells, chunkBytes/(cl.width*s.elementSize())))
-	// Grow shows in the capacity what the allocator really set aside.
-	cells := slices.Grow([]T(nil), size*cl.width)
+	size := max(1, min(cl.used/4+2, maxCells, chunkBytes/(cl.width*s.elementSize())))
+	var cells []T
+	if s.Arrays != nil {
+		cells = s.Arrays.New(size * cl.width)
+	} else {
+		cells = slices.Grow(cells, size*cl.width) // the capacity shows what the allocator really set aside
+	}
 	size = min(cap(cells)/cl.width, maxCells)
 
 	number := uint32(len(s.chunks))

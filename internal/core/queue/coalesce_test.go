@@ -15,12 +15,12 @@ func TestABacklogGoesOutInFullResponses(t *testing.T) {
 		for range 100 {
 			w, err := r.n.Watch(&pb.WatchRequest{Queue: r.queue, MaxInFlight: timers})
 			r.require(err == nil, "%v", err)
-			defer w.Close()
+			defer w.Part(Cancelled)
 			watchers, turns = append(watchers, w), append(turns, w.Turn())
 		}
 		r.many(0, timers, time.Second, nil)
 		r.stall(time.Second + 100*time.Millisecond)
-		r.sleep(time.Duration(maxLinger))
+		r.sleep(time.Duration(maxCoalesce))
 
 		sent := 0
 		for i, w := range watchers {

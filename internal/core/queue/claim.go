@@ -1,0 +1,81 @@
+package queue
+
+import "slices"
+
+// A watcher of a single id has a claim on that timer. It does not get in line:
+// it is called when the timer becomes ready, and other watchers pass the timer over.
+
+// addClaim, dropClaim and callClaims need q.mu.
+func (q *queue) addClaim(w *Watcher) {
+	if q.claims == nil {
+		q.claims = map[string][]*Watcher{}
+	}
+	q.claims[w.id] = append(q.claims[w.id], w)
+	q.claimed.Store(true)
+}
+
+func (q *queue) dropClaim(w *Watcher) {
+	if q.claims[w.id] = slices.DeleteFunc(q.claims[w.id], func(o *Watcher) bool { return o == w }); len(q.claims[w.id]) == 0 {
+		delete(q.claims, w.id)
+	}
+	q.claimed.Store(len(q.claims) > 0)
+}
+
+func (q *queue) callClaims(id string) {
+	for _, w := range q.claims[id] {
+		w.call()
+	}
+}
+
+// isClaimed reports whether a ready timer has watchers of its own.
+func (tb *table) isClaimed(t *timer) bool {
+	q := tb.s.q
+	if !q.claimed.Load() {
+		return false
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.claims[tb.idOf(t)]) > 0
+}
+
+// withClaimed calls f with the timer that w watches alone, if it is ready.
+func (w *Watcher) withClaimed(f func(*txn, *key)) {
+	tx := w.n.begin()
+	defer tx.end()
+	tx.withClaimed(w, func(k *key) { f(tx, k) })
+}
+
+func (tx *txn) withClaimed(w *Watcher, f func(*key)) {
+	p := tx.n.partitions[PartitionOf(w.q.name, w.id, len(tx.n.partitions))].Load()
+	if p == nil || !p.firing.Load() {
+		return
+	}
+	tx.eachTarget([]target{{w.q.name, w.id, p, p.hashOf(w.id)}}, func(_ int, k *key) {
+		if k.t != nil && k.t.Value.state() == ready {
+			f(k)
+		}
+	})
+}
+
+// takeClaimed is take for the watcher of an id.
+func (tx *txn) takeClaimed(w *Watcher, d *Delivery) {
+	q := w.q
+	q.mu.Lock()
+	w.endTurn()
+	q.mu.Unlock()
+	tx.withClaimed(w, func(k *key) {
+		if q.paused.Load() || w.draining.Load() {
+			return
+		}
+		h, delivery := k.s.holdingOf(w), tx.n.takeNumbers(1)
+		w.unsentFrom.Store(delivery)
+		if tx.deliver(k.table, k.t, h, delivery, d, d.grow(1)[0]) {
+			tx.maybeArmExpiry(h)
+			q.mu.Lock()
+			defer q.mu.Unlock()
+			w.held++
+		} else {
+			d.Firings = d.Firings[:0]
+		}
+	})
+}

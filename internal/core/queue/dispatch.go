@@ -1,0 +1,83 @@
+package queue
+
+// This file decides which watcher gets ready timers next. All of it needs the queue's lock.
+
+// dispatch splits the ready timers evenly among the watchers in line, but no finer than least.
+func (q *queue) dispatch(least int) {
+	if q.coalescing && q.unpromised() < worthSending*q.inLine() {
+		return
+	}
+	for i := range q.lines {
+		for line := &q.lines[i]; line.Len() > 0 && q.unpromised() > 0; {
+			w := line.Front().Value.(*Watcher)
+			w.share = min(max((q.unpromised()+line.Len()-1)/line.Len(), least), q.unpromised(), w.credit(), maxTake)
+			q.promised += w.share
+			w.leaveLine()
+			w.call()
+		}
+	}
+}
+
+// unpromised is how many ready timers no watcher has been called for.
+func (q *queue) unpromised() int {
+	if q.paused.Load() {
+		return 0
+	}
+	return min(q.ready.len, q.readyTimers) - q.promised
+}
+
+func (q *queue) inLine() int { return q.lines[0].Len() + q.lines[1].Len() }
+
+// credit is how many more firings w may be sent.
+func (w *Watcher) credit() int {
+	if w.alone || w.draining.Load() || w.detached.Load() {
+		return 0
+	}
+	return w.limit - w.held
+}
+
+// release gives w back the credit for some firings.
+func (w *Watcher) release(firings int) {
+	if w.held -= firings; w.held == 0 {
+		w.alone = false
+	}
+	w.maybeOfferSuspect()
+	if w.maybeGetInLine(); w.id != "" {
+		w.call() // its timer may have become ready while it had no credit
+	}
+}
+
+func (w *Watcher) call() {
+	if w.waiting && w.credit() > 0 && !w.q.paused.Load() {
+		w.waiting = false
+		signal(w.turn)
+	}
+}
+
+func (w *Watcher) maybeGetInLine() {
+	if !w.waiting || w.inLine != nil || w.credit() == 0 || w.id != "" {
+		return
+	}
+	w.line = &w.q.lines[0]
+	if w.silent.Load() {
+		w.line = &w.q.lines[1]
+	}
+	w.inLine = w.line.PushBack(w)
+}
+
+func (w *Watcher) leaveLine() {
+	if w.inLine != nil {
+		w.line.Remove(w.inLine)
+		w.inLine = nil
+	}
+}
+
+func (w *Watcher) endTurn() {
+	w.leaveLine()
+	w.q.promised -= w.share
+	w.waiting, w.share = false, 0
+	select {
+	case <-w.turn:
+	default:
+	}
+}

@@ -1,0 +1,122 @@
+package record
+
+import (
+	"encoding/binary"
+	"math/bits"
+)
+
+// Details are the parts of a timer that most timers do without. They are kept
+// encoded, the same in memory and in the journal, and take no space when zero.
+type Details struct {
+	Options
+	Failures
+
+	Tick       int64 // a repeating timer's real tick, if that is not its deadline: wall time for cron, else log time
+	Hold       int64 // log time before which a retry or a grace keeps it pending
+	BurstStart int64 // log time of the first call since a firing was last sent
+	Rank       int64 // an earlier generation whose place in line it keeps
+	Missed     int64
+}
+
+// Options are what Schedule set.
+type Options struct {
+	EveryMs, MaxDelayMs, GraceMs, MaxAttempts int64
+	Cron, Zone                                string
+}
+
+// Repeats reports whether the timer has ticks.
+func (o *Options) Repeats() bool { return o.EveryMs != 0 || o.Cron != "" }
+
+// Failures are what has gone wrong since the timer was last acked.
+type Failures struct {
+	Failed, LastFailedMs int64
+	LastError            string
+	LastCause            int64 // stands for a LastError in timerd's own words
+	TicksGivenUp         int64
+}
+
+// A Mask has a bit for each of the details that is set.
+type Mask uint16
+
+// The bits that are asked about for every timer, as testing one is quicker than decoding.
+const (
+	HasGraceMs      Mask = 1 << 2
+	HasLastFailedMs Mask = 1 << 5
+	HasHold         Mask = 1 << 7
+	HasRank         Mask = 1 << 9
+
+	firstMaskBits = 15
+	// hasMore says that a uvarint follows the mask, with the bits of the later details.
+	hasMore = 1 << firstMaskBits
+)
+
+// Has reports whether encoded details have any of these set.
+func Has(encoded []byte, wanted Mask) bool {
+	return len(encoded) > 0 && Mask(binary.LittleEndian.Uint16(encoded))&wanted != 0
+}
+
+// A detail points to a number or to a text.
+type detail struct {
+	number *int64
+	text   *string
+}
+
+// layout lists the details in their stored order. New ones go at the end.
+func (d *Details) layout() [16]detail {
+	return [...]detail{
+		{number: &d.EveryMs}, {number: &d.MaxDelayMs}, {number: &d.GraceMs}, {number: &d.MaxAttempts},
+		{number: &d.Failed}, {number: &d.LastFailedMs}, {number: &d.Tick}, {number: &d.Hold},
+		{number: &d.BurstStart}, {number: &d.Rank}, {number: &d.Missed},
+		{text: &d.Cron}, {text: &d.Zone}, {text: &d.LastError},
+		{number: &d.LastCause}, {number: &d.TicksGivenUp},
+	}
+}
+
+// Encode overwrites b with a mask of the details that are set, and then those details.
+func (d *Details) Encode(b []byte) []byte {
+	var mask uint64
+	layout := d.layout()
+	for i, f := range &layout {
+		if f.number != nil && *f.number != 0 || f.text != nil && *f.text != "" {
+			mask |= 1 << i
+		}
+	}
+	switch b = b[:0]; {
+	case mask >= hasMore:
+		b = binary.AppendUvarint(binary.LittleEndian.AppendUint16(b, uint16(mask)|hasMore), mask>>firstMaskBits)
+	case mask != 0:
+		b = binary.LittleEndian.AppendUint16(b, uint16(mask))
+	}
+	for ; mask != 0; mask &= mask - 1 {
+		if f := layout[bits.TrailingZeros64(mask)]; f.number != nil {
+			b = binary.AppendUvarint(b, uint64(*f.number))
+		} else {
+			b = appendField(b, *f.text)
+		}
+	}
+	return b
+}
+
+// Decode fills in a zero d, and reports whether b was well formed. The texts point into b.
+func (d *Details) Decode(b []byte) bool {
+	if len(b) == 0 {
+		return true
+	}
+	r, layout := reader{rest: b}, d.layout()
+	mask := uint64(binary.LittleEndian.Uint16(r.fixed(2)))
+	if mask&hasMore != 0 {
+		more := r.uvarint()
+		if more>>(len(layout)-firstMaskBits) != 0 {
+			return false
+		}
+		mask = mask&^hasMore | more<<firstMaskBits
+	}
+	for ; mask != 0; mask &= mask - 1 {
+		if f := layout[bits.TrailingZeros64(mask)]; f.number != nil {
+			*f.number = int64(r.uvarint())
+		} else {
+			*f.text = View(r.field())
+		}
+	}
+	return !r.short && len(r.rest) == 0
+}

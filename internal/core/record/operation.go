@@ -1,0 +1,149 @@
+package record
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
+)
+
+// A Code is the first byte of an operation.
+type Code byte
+
+// The operations.
+const (
+	OpHeader Code = iota + 1 // begins every log, wherever it has been cut
+	OpQueue                  // names the queue of the operations after it in its record
+	OpPut
+	OpUpdate
+	OpRemove
+	OpPause
+	OpHeld // a delivery that outlasts its partition's owner
+	OpCut  // follows a header, where a reclamation began its copies
+)
+
+// PutOverhead is the usual size of a put, less its id, details and payload.
+const PutOverhead = 21
+
+// A Header is the state of a partition itself.
+type Header struct {
+	Seed     uint64 // of the ids' hash, kept so that page tokens outlast a restart
+	Skew     int64  // wall time minus log time: the sum of the clock steps seen
+	Reserved uint64 // generations and delivery numbers below this may have been used
+	Reached  int64  // a log time that has passed
+}
+
+// Held is a firing in a consumer's hands.
+type Held struct{ Generation, Delivery, TimeoutMs uint64 }
+
+// An Operation is one decoded item of a record. Its name and slices point into the record.
+type Operation struct {
+	Code    Code
+	Name    string // of the queue or the timer
+	Status  Status
+	Payload []byte
+	Paused  bool
+	Header  Header
+	Held    Held
+}
+
+// AppendHeader adds an OpHeader.
+func AppendHeader(b []byte, h Header) []byte {
+	b = append(b, byte(OpHeader), Version)
+	b = binary.LittleEndian.AppendUint64(b, h.Seed)
+	b = binary.LittleEndian.AppendUint64(b, uint64(h.Skew))
+	b = binary.LittleEndian.AppendUint64(b, h.Reserved)
+	return binary.LittleEndian.AppendUint64(b, uint64(h.Reached))
+}
+
+// AppendCut adds an OpCut.
+func AppendCut(b []byte) []byte { return append(b, byte(OpCut)) }
+
+// AppendQueue adds an OpQueue.
+func AppendQueue(b []byte, name string) []byte { return appendField(append(b, byte(OpQueue)), name) }
+
+// AppendRemove adds an OpRemove.
+func AppendRemove(b []byte, id string) []byte { return appendField(append(b, byte(OpRemove)), id) }
+
+// AppendUpdate adds an OpUpdate.
+func AppendUpdate(b []byte, id string, s Status) []byte {
+	return appendStatus(append(b, byte(OpUpdate)), id, s)
+}
+
+// AppendPut adds an OpPut but for the payload's own bytes, which must come next.
+func AppendPut(b []byte, id string, s Status, payloadSize int) []byte {
+	return binary.AppendUvarint(appendStatus(append(b, byte(OpPut)), id, s), uint64(payloadSize))
+}
+
+// AppendPause adds an OpPause.
+func AppendPause(b []byte, paused bool) []byte {
+	if paused {
+		return append(b, byte(OpPause), 1)
+	}
+	return append(b, byte(OpPause), 0)
+}
+
+// AppendHeld adds an OpHeld.
+func AppendHeld(b []byte, id string, h Held) []byte {
+	b = appendField(append(b, byte(OpHeld)), id)
+	b = binary.LittleEndian.AppendUint64(b, h.Generation)
+	b = binary.LittleEndian.AppendUint64(b, h.Delivery)
+	return binary.AppendUvarint(b, h.TimeoutMs)
+}
+
+func appendStatus(b []byte, id string, s Status) []byte {
+	b = appendField(b, id)
+	b = binary.LittleEndian.AppendUint64(b, s.Generation)
+	b = binary.LittleEndian.AppendUint64(b, uint64(s.Deadline))
+	return appendField(append(b, byte(s.Flags)), s.Details)
+}
+
+var errMalformed = errors.New("malformed operation")
+
+// Decode reads the operation at the front of b, and returns the rest.
+// It sets only the fields that the operation has.
+func (op *Operation) Decode(b []byte) (rest []byte, err error) {
+	r := reader{rest: b}
+	valid := true
+	switch op.Code = Code(r.byte()); op.Code {
+	case OpHeader:
+		if version := r.byte(); version > Version {
+			return nil, fmt.Errorf("its format is version %d and this timerd reads up to %d; run a newer timerd", version, Version)
+		}
+		op.Header = Header{Seed: r.uint64(), Skew: int64(r.uint64()), Reserved: r.uint64(), Reached: int64(r.uint64())}
+	case OpCut:
+	case OpPause:
+		op.Paused = r.byte() != 0
+	case OpQueue, OpRemove:
+		valid = op.readName(&r)
+	case OpUpdate:
+		valid = op.readName(&r) && op.readStatus(&r)
+	case OpPut:
+		valid = op.readName(&r) && op.readStatus(&r)
+		op.Payload = r.field()
+		valid = valid && len(op.Payload) <= MaxPayload
+	case OpHeld:
+		valid = op.readName(&r)
+		op.Held = Held{r.uint64(), r.uint64(), r.uvarint()}
+		valid = valid && op.Held.TimeoutMs <= MaxDurationMs
+	default:
+		return nil, fmt.Errorf("unknown operation %d", op.Code)
+	}
+	if !valid || r.short {
+		return nil, errMalformed
+	}
+	return r.rest, nil
+}
+
+func (op *Operation) readName(r *reader) bool {
+	op.Name = View(r.field())
+	return op.Name != "" && len(op.Name) <= MaxName
+}
+
+func (op *Operation) readStatus(r *reader) bool {
+	s := &op.Status
+	*s = Status{Generation: r.uint64(), Deadline: int64(r.uint64()), Flags: Flags(r.byte()), Details: r.field()}
+	return s.Generation != 0 && pb.Priority(s.Flags&Priority) <= pb.Priority_PRIORITY_IDLE &&
+		len(s.Details) <= MaxDetails && (len(s.Details) == 0 || new(Details).Decode(s.Details))
+}
