@@ -23,7 +23,26 @@ import (
 
 const clusterSize = 3
 
-var clusterRows = []string{"schedule", "handover", "failover"}
+var clusterRows = []string{"schedule", "handover", "failover", "standby", "1ms", "5ms"}
+
+// A database is how PostgreSQL is deployed for one row.
+type database struct {
+	row       string
+	rate      report.Metric
+	standby   bool
+	roundTrip time.Duration // added between the nodes and the primary
+}
+
+var databases = []database{
+	{"schedule", clusterRate, false, 0},
+	{"standby", standbyRate(""), true, 0},
+	{"1ms", standbyRate(", 1 ms away"), true, time.Millisecond},
+	{"5ms", standbyRate(", 5 ms away"), true, 5 * time.Millisecond},
+}
+
+func standbyRate(distance string) report.Metric {
+	return report.Metric{Name: "schedule, synchronous standby" + distance, Unit: report.Rate, Must: 1.5, Goal: 4}
+}
 
 var (
 	clusterRate  = report.Metric{Name: "schedule", Unit: report.Rate, Must: 2.6, Goal: 4}
@@ -32,36 +51,70 @@ var (
 	failoverTime = report.Metric{Name: "kill -9, until firing again", Unit: report.Seconds, Must: 1.25, Goal: 0.5, Absolute: true}
 )
 
+// cluster takes one Valkey, with no replica and no delay, as the yardstick for every rate.
 func (r *run) cluster(ctx context.Context) error {
-	// One Valkey is the yardstick for the rate. The rest goes through the Go client.
-	keys := []string{goClient}
-	if r.wants("schedule") {
-		keys = []string{valkey, stubs, goClient}
-	}
-	return r.each(keys, func(s system) error {
+	rated := slices.DeleteFunc(slices.Clone(databases), func(db database) bool { return !r.wants(db.row) })
+	return r.each([]string{valkey, stubs, goClient}, func(s system) error {
 		w := r.standard("durable")
 		w.kase = report.Short(r.Timers) + " timers"
-		if s.key == valkey {
-			return r.trial(ctx, s, w, func(t *trial) { t.schedule(clusterRate) })
+		switch {
+		case s.key == valkey && len(rated) > 0:
+			return r.trial(ctx, s, w, func(t *trial) {
+				work := t.schedule(rated[0].rate)
+				for _, db := range rated[1:] {
+					if t.err == nil {
+						t.note(db.rate, work.Rate())
+					}
+				}
+			})
+		case s.key == stubs:
+			for _, db := range rated {
+				if err := r.onDatabase(ctx, s, w, db); err != nil {
+					return err
+				}
+			}
+		case s.key == goClient && r.wants("schedule", "handover", "failover"):
+			return r.onDatabase(ctx, s, w, databases[0])
 		}
-		program, err := r.timerd()
-		if err != nil {
-			return err
-		}
-		postgres, err := pgtest.Start()
-		if err != nil {
-			return err
-		}
-		url, err := postgres.NewDatabase()
-		if err == nil {
-			s.prepare = func(bool) (*server.Server, error) { return server.Node(program, r.scratch, url) }
-			err = r.trial(ctx, s, w, (*trial).clustered)
-		}
-		return errors.Join(err, postgres.Close())
+		return nil
 	})
 }
 
-func (t *trial) clustered() {
+func (r *run) onDatabase(ctx context.Context, s system, w workload, db database) (err error) {
+	program, err := r.timerd()
+	if err != nil {
+		return err
+	}
+	primary, err := pgtest.Start()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, primary.Close()) }()
+	url, err := primary.NewDatabase()
+	if err != nil {
+		return err
+	}
+	if db.standby {
+		standby, err := primary.NewStandby()
+		if err != nil {
+			return err
+		}
+		defer standby.Close()
+	}
+	if db.roundTrip > 0 {
+		link, err := pgtest.NewProxy(primary.Addr())
+		if err != nil {
+			return err
+		}
+		defer link.Close()
+		link.Delay(db.roundTrip)
+		url = pgtest.Via(url, link.Addr())
+	}
+	s.prepare = func(bool) (*server.Server, error) { return server.Node(program, r.scratch, url) }
+	return r.trial(ctx, s, w, func(t *trial) { t.clustered(db) })
+}
+
+func (t *trial) clustered(db database) {
 	for range clusterSize - 1 {
 		t.step("join", func() error {
 			node, err := t.system.prepare(true)
@@ -74,7 +127,7 @@ func (t *trial) clustered() {
 	}
 	t.settle()
 	t.dial(t.shape)
-	t.schedule(t.ifWanted("schedule", clusterRate))
+	t.schedule(t.ifWanted(db.row, db.rate))
 	if t.system.key != goClient || t.err != nil {
 		return
 	}

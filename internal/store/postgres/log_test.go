@@ -231,7 +231,7 @@ func TestOnlyReplicatedAppendsSucceedAndTheySurviveFailover(t *testing.T) {
 
 // Each writer is a partition; a size of 2200 is its part of a batch of 500 operations.
 func BenchmarkAppend(b *testing.B) {
-	for _, load := range []struct{ writers, size int }{{1, 100}, {16, 2200}, {16, 8800}, {1, 32 << 10}} {
+	for _, load := range []struct{ writers, size int }{{1, 100}, {5, 2200}, {16, 2200}, {16, 8800}, {1, 32 << 10}} {
 		b.Run(fmt.Sprintf("%dx%d", load.writers, load.size), func(b *testing.B) {
 			node, record := newNode(b, pgtest.Shared(b).Database(b)), journaltest.Record(0, load.size)
 			var logs []*Log
