@@ -9,20 +9,6 @@ import (
 // A commit takes no more records past this.
 const maxCommitBytes = 4 << 20
 
-// Without FOR SHARE, a deposed owner could commit after its successor had
-// replayed. Asking for the record before keeps a database that has lost
-// commits, in an asynchronous failover, from getting a gap as well.
-// A record that is sent again is written again, so that its commit waits for the standby.
-const appendSQL = `
-	INSERT INTO timerd_journal AS stored (partition, epoch, seq, record)
-	SELECT a.partition, a.epoch, a.seq, a.record
-	FROM unnest($1::integer[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bytea[]) AS a (partition, epoch, owner, seq, record)
-	JOIN timerd_partitions p USING (partition, epoch, owner)
-	WHERE a.seq = 1 OR (SELECT true FROM timerd_journal j WHERE j.partition = a.partition AND j.seq = a.seq - 1)
-	FOR SHARE OF p
-	ON CONFLICT (partition, seq) DO UPDATE SET epoch = excluded.epoch WHERE stored.epoch = excluded.epoch
-	RETURNING partition, epoch`
-
 type appendRequest struct {
 	log    *Log
 	seq    uint64
@@ -97,7 +83,7 @@ func (s *Store) commit(batch []*appendRequest) {
 	var partition int
 	var epoch int64
 	_, err := s.run(s.ctx, statement{
-		sql:  appendSQL,
+		sql:  `SELECT * FROM timerd_append($1, $2, $3, $4, $5)`,
 		args: []any{partitions, epochs, owners, seqs, records},
 		into: []any{&partition, &epoch},
 		each: func() error {

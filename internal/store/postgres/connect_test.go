@@ -110,7 +110,7 @@ func TestContractThroughATransactionPool(t *testing.T) {
 	t.Parallel()
 	server := pgtest.Shared(t)
 	url := pgtest.Via(server.Database(t), server.Pooler(t).Addr())
-	const state = `SELECT array_agg(name || '=' || setting ORDER BY name)::text || (SELECT count(*) FROM pg_prepared_statements) || (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()) FROM pg_settings`
+	const state = `SELECT array_agg(name || '=' || setting ORDER BY name)::text || (SELECT count(*) FROM pg_prepared_statements) || (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()) FROM pg_settings WHERE name NOT LIKE 'plpgsql.%'` // which are listed once that is loaded
 	before := askEveryPooledConnection(t, url, state)
 
 	node, partitions := newNode(t, url+"&search_path=public"), 0

@@ -16,6 +16,7 @@ type rights struct {
 	mayUse      bool // the schema
 	mayCreate   bool // tables in it
 	tablesExist bool
+	mayAppend   *bool    // nil if the function is yet to be created
 	barred      []string // tables that it cannot both read and change
 	owner       string   // of the tables, unless this role acts as their owner
 }
@@ -38,6 +39,7 @@ const rightsSQL = `
 	SELECT current_user, coalesce(name, ''), oid IS NOT NULL,
 		coalesce(has_schema_privilege(oid, 'USAGE'), false), coalesce(has_schema_privilege(oid, 'CREATE'), false),
 		relowner IS NOT NULL,
+		(SELECT bool_and(has_function_privilege(f.oid, 'EXECUTE')) FROM pg_proc f WHERE pronamespace = chosen.oid AND proname = 'timerd_append'),
 		ARRAY(SELECT relname::text FROM pg_class c
 		      WHERE relnamespace = chosen.oid AND relname = ANY ($1)
 		        AND false = ANY (SELECT has_table_privilege(c.oid, unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE'])))
@@ -48,7 +50,7 @@ const rightsSQL = `
 var tables = []string{"timerd_cluster", "timerd_journal", "timerd_nodes", "timerd_partitions", "timerd_sizes"}
 
 func findRights(ctx context.Context, tx pgx.Tx) (r rights, err error) {
-	err = tx.QueryRow(ctx, rightsSQL, tables).Scan(&r.role, &r.schema, &r.schemaFound, &r.mayUse, &r.mayCreate, &r.tablesExist, &r.barred, &r.owner)
+	err = tx.QueryRow(ctx, rightsSQL, tables).Scan(&r.role, &r.schema, &r.schemaFound, &r.mayUse, &r.mayCreate, &r.tablesExist, &r.mayAppend, &r.barred, &r.owner)
 	return r, err
 }
 
@@ -61,13 +63,16 @@ func (r rights) check() error {
 		return fmt.Errorf("the role %s has an empty search_path; add search_path=SCHEMA to the URL", role)
 	case !r.schemaFound:
 		return fmt.Errorf("there is no schema %s; have an administrator run: CREATE SCHEMA %s AUTHORIZATION %s", schema, schema, role)
-	case !r.tablesExist && (!r.mayUse || !r.mayCreate):
+	case r.mayAppend == nil && (!r.mayUse || !r.mayCreate):
 		needed = append(needed, fmt.Sprintf("GRANT USAGE, CREATE ON SCHEMA %s TO %s", schema, role))
 	case !r.mayUse:
 		needed = append(needed, fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s", schema, role))
 	}
 	if len(r.barred) > 0 {
 		needed = append(needed, fmt.Sprintf("GRANT SELECT, INSERT, UPDATE, DELETE ON %s.%s TO %s", schema, strings.Join(r.barred, ", "+schema+"."), role))
+	}
+	if r.mayAppend != nil && !*r.mayAppend {
+		needed = append(needed, fmt.Sprintf("GRANT EXECUTE ON FUNCTION %s.timerd_append TO %s", schema, role))
 	}
 	if len(needed) > 0 {
 		return fmt.Errorf("the role %s lacks a right; have an administrator run: %s", role, strings.Join(needed, "; "))

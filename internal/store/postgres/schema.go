@@ -27,8 +27,12 @@ const (
 	newSecretSQL = `sha256(uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()))`
 )
 
-//go:embed schema.sql
-var schemaSQL string
+var (
+	//go:embed schema.sql
+	schemaSQL string
+	//go:embed append.sql
+	appendSQL string
+)
 
 // ErrNewer is what Open returns for a schema that it does not know.
 var ErrNewer = errors.New("the database was set up by a newer timerd")
@@ -65,10 +69,11 @@ func (s *setup) try(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, schemaTimeout)
 	defer cancel()
 	return s.use(ctx, s.pool, func(conn *pgx.Conn) error {
-		return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: beginSQL + ";" + settingsSQL}, func(tx pgx.Tx) error {
+		return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: beginSQL}, func(tx pgx.Tx) error {
 			if _, err := tx.Exec(ctx, `
-				SELECT pg_advisory_xact_lock($1), set_config('search_path', coalesce(nullif($2, ''), current_setting('search_path')), true)`,
-				schemaLock, s.searchPath); err != nil {
+				SELECT set_config('search_path', coalesce(nullif($1, ''), current_setting('search_path')), true),
+				       set_config('idle_in_transaction_session_timeout', '5s', true), set_config('lock_timeout', '10s', true),
+				       pg_advisory_xact_lock($2)`, s.searchPath, schemaLock); err != nil {
 				return err
 			}
 			rights, err := findRights(ctx, tx)
@@ -79,6 +84,9 @@ func (s *setup) try(ctx context.Context) error {
 				return err
 			}
 			s.schema = rights.schema
+			if _, err := tx.Exec(ctx, settingsSQL, quote(s.schema)); err != nil {
+				return err
+			}
 			if !rights.tablesExist {
 				if err := s.create(ctx, tx); err != nil {
 					return fmt.Errorf("creating the tables: %w", err)
@@ -90,7 +98,7 @@ func (s *setup) try(ctx context.Context) error {
 }
 
 func (s *setup) create(ctx context.Context, tx pgx.Tx) error {
-	if _, err := tx.Exec(ctx, schemaSQL); err != nil {
+	if _, err := tx.Exec(ctx, schemaSQL+appendSQL); err != nil {
 		return err
 	}
 	_, err := tx.Exec(ctx, `

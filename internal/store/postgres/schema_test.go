@@ -90,12 +90,13 @@ func TestARoleIsToldTheGrantThatItLacks(t *testing.T) {
 	first, second := newRole(t, admin), newRole(t, admin)
 	for partition, c := range []struct{ url, want string }{
 		{first, "GRANT CONNECT ON DATABASE; GRANT USAGE, CREATE ON SCHEMA"},
-		{second, "GRANT CONNECT ON DATABASE; GRANT USAGE ON SCHEMA"}, // and on the tables, in the same message
+		{second, "GRANT CONNECT ON DATABASE; GRANT USAGE ON SCHEMA"}, // and on the tables and the function, in the same message
 		{second + "&search_path=own", "CREATE SCHEMA"},
 	} {
 		if got := strings.Join(followAdvice(t, admin, c.url), "; "); got != c.want {
 			t.Errorf("the advice was %q, want %q", got, c.want)
 		}
 		check(t, filled(t, newNode(t, c.url), partition, 2).Truncate(t.Context(), 2))
+		check(t, pgtest.Query(admin, `REVOKE ALL ON FUNCTION public.timerd_append FROM PUBLIC`))
 	}
 }

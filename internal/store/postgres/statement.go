@@ -18,7 +18,7 @@ import (
 // durable, and the journal is read through its index.
 const (
 	beginSQL    = `BEGIN ISOLATION LEVEL READ COMMITTED`
-	settingsSQL = `SELECT
+	settingsSQL = `SELECT set_config('search_path', $1, true),
 		set_config('synchronous_commit', 'on', true), set_config('client_min_messages', 'warning', true),
 		set_config('idle_in_transaction_session_timeout', '5s', true), set_config('lock_timeout', '10s', true),
 		set_config('statement_timeout', '0', true), set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)`
@@ -56,7 +56,7 @@ func (s *Store) run(ctx context.Context, st statement) (rows int64, err error) {
 func (s *Store) transact(ctx context.Context, p *pool, statements ...statement) (rows int64, err error) {
 	var batch pgx.Batch
 	batch.Queue(beginSQL)
-	batch.Queue(settingsSQL)
+	batch.Queue(settingsSQL, quote(s.schema))
 	for _, st := range statements {
 		batch.Queue(s.qualify(st.sql), st.args...).Query(func(result pgx.Rows) error {
 			tag, err := pgx.ForEachRow(result, st.into, func() error {
@@ -74,7 +74,7 @@ func (s *Store) transact(ctx context.Context, p *pool, statements ...statement) 
 	return rows, err
 }
 
-// qualify puts the cluster's schema before each table, as a pool does not keep a search_path.
+// qualify puts the cluster's schema before each table, as a statement is first described alone, without the settings.
 func (s *Store) qualify(sql string) string {
 	return strings.ReplaceAll(sql, "timerd_", quote(s.schema)+".timerd_")
 }

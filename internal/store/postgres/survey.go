@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/timerd/timerd/internal/store/lease"
 )
@@ -10,20 +11,31 @@ import (
 // Survey implements lease.Store.
 func (s *Store) Survey(ctx context.Context) (lease.Survey, error) {
 	var survey lease.Survey
+	var sizes []int64
+	// Joins would cost more to plan than all the rest, many times a second.
 	_, err := s.run(ctx, statement{
 		sql: `SELECT
 			ARRAY(SELECT ROW(id, address, lease, renewals, capacity, willing) FROM timerd_nodes ORDER BY joined, id),
-			ARRAY(SELECT ROW(partition, epoch, coalesce(n.id, 0), bytes)
-			      FROM timerd_partitions JOIN timerd_sizes USING (partition) LEFT JOIN timerd_nodes n ON n.id = owner
-			      ORDER BY partition),
+			ARRAY(SELECT ROW(partition, epoch, coalesce(owner, 0), 0) FROM timerd_partitions ORDER BY partition),
+			ARRAY(SELECT bytes FROM timerd_sizes ORDER BY partition),
 			clock_timestamp(),
 			current_setting('synchronous_standby_names') <> ''`,
-		into: []any{&survey.Nodes, &survey.Partitions, &survey.Clock, &survey.Synchronous},
+		into: []any{&survey.Nodes, &survey.Partitions, &sizes, &survey.Clock, &survey.Synchronous},
 	})
-	if err == nil && len(survey.Partitions) != s.partitions {
-		err = fmt.Errorf("the database lists %d of the cluster's %d partitions", len(survey.Partitions), s.partitions)
+	if err != nil {
+		return survey, err
 	}
-	return survey, err
+	if len(survey.Partitions) != s.partitions || len(sizes) != s.partitions {
+		return survey, fmt.Errorf("the database lists %d of the cluster's %d partitions", min(len(survey.Partitions), len(sizes)), s.partitions)
+	}
+	for i := range survey.Partitions {
+		p := &survey.Partitions[i]
+		p.Bytes = sizes[i]
+		if !slices.ContainsFunc(survey.Nodes, func(n lease.Node) bool { return n.ID == p.Owner }) {
+			p.Owner = 0
+		}
+	}
+	return survey, nil
 }
 
 // PublishSizes implements lease.Store.
