@@ -13,5 +13,6 @@ const (
 const (
 	MaxMessage  = 4 << 20 // bytes in a request or a reply, which is a stock client's limit
 	MaxPageSize = 10_000  // a larger page_size is taken as this
+	MaxHeaders  = 4 << 10 // bytes in the keys and values of a timer's headers
 	MaxInFlight = 100_000 // firings that one watcher may hold
 )

@@ -89,6 +89,8 @@ const (
 	State_STATE_READY       State = 2 // Due, and waiting for a consumer.
 	State_STATE_IN_FLIGHT   State = 3 // Sent to a consumer and not yet acked.
 	State_STATE_DEAD        State = 4 // Out of attempts. Stop removes it; Reschedule revives it with fresh attempts.
+	// History, kept if the queue has keep_ended_ms. Its deadline is when it is forgotten.
+	State_STATE_ENDED State = 5
 )
 
 // Enum value maps for State.
@@ -99,6 +101,7 @@ var (
 		2: "STATE_READY",
 		3: "STATE_IN_FLIGHT",
 		4: "STATE_DEAD",
+		5: "STATE_ENDED",
 	}
 	State_value = map[string]int32{
 		"STATE_UNSPECIFIED": 0,
@@ -106,6 +109,7 @@ var (
 		"STATE_READY":       2,
 		"STATE_IN_FLIGHT":   3,
 		"STATE_DEAD":        4,
+		"STATE_ENDED":       5,
 	}
 )
 
@@ -134,6 +138,58 @@ func (x State) Number() protoreflect.EnumNumber {
 // Deprecated: Use State.Descriptor instead.
 func (State) EnumDescriptor() ([]byte, []int) {
 	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{1}
+}
+
+type Ending int32
+
+const (
+	Ending_ENDING_UNSPECIFIED Ending = 0
+	Ending_ENDING_ACKED       Ending = 1 // Its last firing was handled.
+	Ending_ENDING_STOPPED     Ending = 2 // In time or too late, or by a Schedule that left it no tick.
+	Ending_ENDING_PURGED      Ending = 3
+)
+
+// Enum value maps for Ending.
+var (
+	Ending_name = map[int32]string{
+		0: "ENDING_UNSPECIFIED",
+		1: "ENDING_ACKED",
+		2: "ENDING_STOPPED",
+		3: "ENDING_PURGED",
+	}
+	Ending_value = map[string]int32{
+		"ENDING_UNSPECIFIED": 0,
+		"ENDING_ACKED":       1,
+		"ENDING_STOPPED":     2,
+		"ENDING_PURGED":      3,
+	}
+)
+
+func (x Ending) Enum() *Ending {
+	p := new(Ending)
+	*p = x
+	return p
+}
+
+func (x Ending) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Ending) Descriptor() protoreflect.EnumDescriptor {
+	return file_timerd_v1_timerd_proto_enumTypes[2].Descriptor()
+}
+
+func (Ending) Type() protoreflect.EnumType {
+	return &file_timerd_v1_timerd_proto_enumTypes[2]
+}
+
+func (x Ending) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Ending.Descriptor instead.
+func (Ending) EnumDescriptor() ([]byte, []int) {
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{2}
 }
 
 // Outcome says who won the race between a change and the deadline it replaced.
@@ -173,11 +229,11 @@ func (x Outcome) String() string {
 }
 
 func (Outcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_timerd_v1_timerd_proto_enumTypes[2].Descriptor()
+	return file_timerd_v1_timerd_proto_enumTypes[3].Descriptor()
 }
 
 func (Outcome) Type() protoreflect.EnumType {
-	return &file_timerd_v1_timerd_proto_enumTypes[2]
+	return &file_timerd_v1_timerd_proto_enumTypes[3]
 }
 
 func (x Outcome) Number() protoreflect.EnumNumber {
@@ -186,7 +242,7 @@ func (x Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Outcome.Descriptor instead.
 func (Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{2}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{3}
 }
 
 type IfExists int32
@@ -199,6 +255,9 @@ const (
 	// outstanding firing, and keep the deadline unless the period or cron changed. A stopped
 	// repeating timer resumes its ticks. A dead timer or a stopped one-shot is replaced.
 	IfExists_IF_EXISTS_UPDATE IfExists = 3
+	// KEEP, even if the timer has ended. The others take an ended id as free. This is the exact retry
+	// of a Schedule whose reply was lost, for as long as the queue keeps history.
+	IfExists_IF_EXISTS_ONCE IfExists = 4
 )
 
 // Enum value maps for IfExists.
@@ -208,12 +267,14 @@ var (
 		1: "IF_EXISTS_KEEP",
 		2: "IF_EXISTS_REPLACE",
 		3: "IF_EXISTS_UPDATE",
+		4: "IF_EXISTS_ONCE",
 	}
 	IfExists_value = map[string]int32{
 		"IF_EXISTS_UNSPECIFIED": 0,
 		"IF_EXISTS_KEEP":        1,
 		"IF_EXISTS_REPLACE":     2,
 		"IF_EXISTS_UPDATE":      3,
+		"IF_EXISTS_ONCE":        4,
 	}
 )
 
@@ -228,11 +289,11 @@ func (x IfExists) String() string {
 }
 
 func (IfExists) Descriptor() protoreflect.EnumDescriptor {
-	return file_timerd_v1_timerd_proto_enumTypes[3].Descriptor()
+	return file_timerd_v1_timerd_proto_enumTypes[4].Descriptor()
 }
 
 func (IfExists) Type() protoreflect.EnumType {
-	return &file_timerd_v1_timerd_proto_enumTypes[3]
+	return &file_timerd_v1_timerd_proto_enumTypes[4]
 }
 
 func (x IfExists) Number() protoreflect.EnumNumber {
@@ -241,7 +302,7 @@ func (x IfExists) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use IfExists.Descriptor instead.
 func (IfExists) EnumDescriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{3}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{4}
 }
 
 type ScheduleRequest struct {
@@ -252,10 +313,12 @@ type ScheduleRequest struct {
 	// leave out both. A past one is due at once. Setting the wall clock does not move a delay.
 	DelayMs *int64 `protobuf:"varint,3,opt,name=delay_ms,json=delayMs,proto3,oneof" json:"delay_ms,omitempty"`
 	// Follows the wall clock. A value before 2001 is refused, as it is probably in seconds.
-	AtMs          int64    `protobuf:"varint,4,opt,name=at_ms,json=atMs,proto3" json:"at_ms,omitempty"`
-	Payload       []byte   `protobuf:"bytes,5,opt,name=payload,proto3" json:"payload,omitempty"`
-	IfExists      IfExists `protobuf:"varint,6,opt,name=if_exists,json=ifExists,proto3,enum=timerd.v1.IfExists" json:"if_exists,omitempty"`
-	Options       *Options `protobuf:"bytes,7,opt,name=options,proto3" json:"options,omitempty"`
+	AtMs     int64    `protobuf:"varint,4,opt,name=at_ms,json=atMs,proto3" json:"at_ms,omitempty"`
+	Payload  []byte   `protobuf:"bytes,5,opt,name=payload,proto3" json:"payload,omitempty"`
+	IfExists IfExists `protobuf:"varint,6,opt,name=if_exists,json=ifExists,proto3,enum=timerd.v1.IfExists" json:"if_exists,omitempty"`
+	Options  *Options `protobuf:"bytes,7,opt,name=options,proto3" json:"options,omitempty"`
+	// Text for the consumer, such as a trace context: up to 4 KiB in all.
+	Headers       map[string]string `protobuf:"bytes,8,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -339,18 +402,26 @@ func (x *ScheduleRequest) GetOptions() *Options {
 	return nil
 }
 
+func (x *ScheduleRequest) GetHeaders() map[string]string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
 type Options struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Priority Priority               `protobuf:"varint,1,opt,name=priority,proto3,enum=timerd.v1.Priority" json:"priority,omitempty"`
-	// Repeats the timer, as cron does; set at most one of the two. Ticks keep their phase, and one
-	// is outstanding at a time. Its Ack arms the latest tick that has passed since, or else the next.
+	// Repeats the timer; set at most one of every_ms, cron, every_days and every_months.
+	// Ticks keep their phase, and one is outstanding at a time.
+	// Its Ack arms the latest tick that has passed since, or else the next.
 	EveryMs int64 `protobuf:"varint,2,opt,name=every_ms,json=everyMs,proto3" json:"every_ms,omitempty"`
 	// Five fields, six with leading seconds, or a shorthand such as "@daily".
 	Cron string `protobuf:"bytes,3,opt,name=cron,proto3" json:"cron,omitempty"`
-	// For cron: an IANA name. Empty means UTC.
+	// For cron, every_days and every_months: an IANA name. Empty means UTC.
 	TimeZone string `protobuf:"bytes,4,opt,name=time_zone,json=timeZone,proto3" json:"time_zone,omitempty"`
-	// Nacks and ack timeouts before giving up; zero retries for ever. Giving up makes a
-	// one-shot timer DEAD, and moves a repeating one on to its next tick.
+	// Nacks and ack timeouts before giving up; zero means the queue's setting, or else for ever.
+	// Giving up makes a one-shot timer DEAD, and moves a repeating one on to its next tick.
 	MaxAttempts uint32 `protobuf:"varint,5,opt,name=max_attempts,json=maxAttempts,proto3" json:"max_attempts,omitempty"`
 	// For debouncing: however often it is rescheduled or replaced, the timer is due no later
 	// than this long after the first call of a burst, and then keeps its place in line.
@@ -358,7 +429,20 @@ type Options struct {
 	MaxDelayMs int64 `protobuf:"varint,6,opt,name=max_delay_ms,json=maxDelayMs,proto3" json:"max_delay_ms,omitempty"`
 	// For heartbeats: after a restart, failover or pause, the timer is held for this long,
 	// even if overdue, so that its owner can renew it. It applies once per generation.
-	GraceMs       int64 `protobuf:"varint,7,opt,name=grace_ms,json=graceMs,proto3" json:"grace_ms,omitempty"`
+	GraceMs int64 `protobuf:"varint,7,opt,name=grace_ms,json=graceMs,proto3" json:"grace_ms,omitempty"`
+	// These repeat by the calendar, at the first deadline's clock time. The 31st falls
+	// on the last day of a shorter month, and then returns to the 31st.
+	EveryDays   uint32 `protobuf:"varint,8,opt,name=every_days,json=everyDays,proto3" json:"every_days,omitempty"`
+	EveryMonths uint32 `protobuf:"varint,9,opt,name=every_months,json=everyMonths,proto3" json:"every_months,omitempty"`
+	// A repeating timer has only the ticks from not_before_ms to until_ms, both included.
+	// With no first deadline, a period counts from not_before_ms.
+	NotBeforeMs int64 `protobuf:"varint,10,opt,name=not_before_ms,json=notBeforeMs,proto3" json:"not_before_ms,omitempty"`
+	UntilMs     int64 `protobuf:"varint,11,opt,name=until_ms,json=untilMs,proto3" json:"until_ms,omitempty"`
+	// It ends once this many ticks have been acked or given up. UPDATE keeps the count.
+	MaxTicks uint32 `protobuf:"varint,12,opt,name=max_ticks,json=maxTicks,proto3" json:"max_ticks,omitempty"`
+	// Schedule's deadline and each tick fire later by up to this, by an amount that the
+	// queue and id fix. It must be less than the period, and max_delay_ms caps it.
+	JitterMs      int64 `protobuf:"varint,13,opt,name=jitter_ms,json=jitterMs,proto3" json:"jitter_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -442,6 +526,48 @@ func (x *Options) GetGraceMs() int64 {
 	return 0
 }
 
+func (x *Options) GetEveryDays() uint32 {
+	if x != nil {
+		return x.EveryDays
+	}
+	return 0
+}
+
+func (x *Options) GetEveryMonths() uint32 {
+	if x != nil {
+		return x.EveryMonths
+	}
+	return 0
+}
+
+func (x *Options) GetNotBeforeMs() int64 {
+	if x != nil {
+		return x.NotBeforeMs
+	}
+	return 0
+}
+
+func (x *Options) GetUntilMs() int64 {
+	if x != nil {
+		return x.UntilMs
+	}
+	return 0
+}
+
+func (x *Options) GetMaxTicks() uint32 {
+	if x != nil {
+		return x.MaxTicks
+	}
+	return 0
+}
+
+func (x *Options) GetJitterMs() int64 {
+	if x != nil {
+		return x.JitterMs
+	}
+	return 0
+}
+
 type ScheduleResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How things stood with the timer that had this name. NOT_FOUND means that this one is new.
@@ -449,6 +575,7 @@ type ScheduleResponse struct {
 	Generation uint64  `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
 	DeadlineMs int64   `protobuf:"varint,3,opt,name=deadline_ms,json=deadlineMs,proto3" json:"deadline_ms,omitempty"`
 	// As in Timer, after the call. KEEP can keep a timer that is dead or stopped.
+	// ENDED means that it has no tick left, or that ONCE found it in the history.
 	State         State `protobuf:"varint,4,opt,name=state,proto3,enum=timerd.v1.State" json:"state,omitempty"`
 	Stopped       bool  `protobuf:"varint,5,opt,name=stopped,proto3" json:"stopped,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -529,7 +656,10 @@ type RescheduleRequest struct {
 	AtMs    int64  `protobuf:"varint,4,opt,name=at_ms,json=atMs,proto3" json:"at_ms,omitempty"`
 	// If set, fail with FAILED_PRECONDITION if the timer has another generation.
 	// A missing timer is the outcome NOT_FOUND, as usual.
-	IfGeneration  uint64 `protobuf:"varint,5,opt,name=if_generation,json=ifGeneration,proto3" json:"if_generation,omitempty"`
+	IfGeneration uint64 `protobuf:"varint,5,opt,name=if_generation,json=ifGeneration,proto3" json:"if_generation,omitempty"`
+	// Run it now, or at the deadline given, and leave a repeating timer's ticks as they are.
+	// A firing in flight is left alone, with the outcome TOO_LATE.
+	KeepPhase     bool `protobuf:"varint,6,opt,name=keep_phase,json=keepPhase,proto3" json:"keep_phase,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -597,6 +727,13 @@ func (x *RescheduleRequest) GetIfGeneration() uint64 {
 		return x.IfGeneration
 	}
 	return 0
+}
+
+func (x *RescheduleRequest) GetKeepPhase() bool {
+	if x != nil {
+		return x.KeepPhase
+	}
+	return false
 }
 
 type RescheduleResponse struct {
@@ -924,7 +1061,11 @@ type Firing struct {
 	// It waited past its priority's patience.
 	Overdue bool `protobuf:"varint,7,opt,name=overdue,proto3" json:"overdue,omitempty"`
 	// Tells this delivery from other deliveries of the same generation.
-	Delivery      uint64 `protobuf:"varint,8,opt,name=delivery,proto3" json:"delivery,omitempty"`
+	Delivery uint64            `protobuf:"varint,8,opt,name=delivery,proto3" json:"delivery,omitempty"`
+	Headers  map[string]string `protobuf:"bytes,9,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The tick that this firing is for, before any jitter or snooze. It is zero for a run
+	// that keep_phase added, and for a one-shot timer without jitter.
+	TickMs        int64 `protobuf:"varint,10,opt,name=tick_ms,json=tickMs,proto3" json:"tick_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1011,6 +1152,20 @@ func (x *Firing) GetOverdue() bool {
 func (x *Firing) GetDelivery() uint64 {
 	if x != nil {
 		return x.Delivery
+	}
+	return 0
+}
+
+func (x *Firing) GetHeaders() map[string]string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *Firing) GetTickMs() int64 {
+	if x != nil {
+		return x.TickMs
 	}
 	return 0
 }
@@ -1180,7 +1335,7 @@ type NackRequest struct {
 	Receipt *Receipt               `protobuf:"bytes,2,opt,name=receipt,proto3" json:"receipt,omitempty"`
 	// Its first 1 KiB is kept as Timer.last_error.
 	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
-	// Zero means exponential backoff with jitter, from 1 s to 5 min. It is capped at 100 years.
+	// Zero means exponential backoff with jitter, within the queue's bounds. It is capped at 100 years.
 	RetryAfterMs int64 `protobuf:"varint,4,opt,name=retry_after_ms,json=retryAfterMs,proto3" json:"retry_after_ms,omitempty"`
 	// Give up now, whatever attempts remain.
 	GiveUp        bool `protobuf:"varint,5,opt,name=give_up,json=giveUp,proto3" json:"give_up,omitempty"`
@@ -1304,7 +1459,9 @@ type SnoozeRequest struct {
 	// Zero yields to more urgent firings and keeps this one's place in line. It is capped at 100 years.
 	DelayMs int64 `protobuf:"varint,3,opt,name=delay_ms,json=delayMs,proto3" json:"delay_ms,omitempty"`
 	// If set, replaces the payload, to carry progress forward.
-	Payload       []byte `protobuf:"bytes,4,opt,name=payload,proto3,oneof" json:"payload,omitempty"`
+	Payload []byte `protobuf:"bytes,4,opt,name=payload,proto3,oneof" json:"payload,omitempty"`
+	// In place of delay_ms: continue at this time, by the wall clock.
+	AtMs          int64 `protobuf:"varint,5,opt,name=at_ms,json=atMs,proto3" json:"at_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1365,6 +1522,13 @@ func (x *SnoozeRequest) GetPayload() []byte {
 		return x.Payload
 	}
 	return nil
+}
+
+func (x *SnoozeRequest) GetAtMs() int64 {
+	if x != nil {
+		return x.AtMs
+	}
+	return 0
 }
 
 type SnoozeResponse struct {
@@ -1652,8 +1816,10 @@ type BatchRequest struct {
 	Extends     []*ExtendRequest       `protobuf:"bytes,7,rep,name=extends,proto3" json:"extends,omitempty"`
 	// Each re-creates a listed timer with its state, and is answered as Schedule with KEEP is.
 	// It gets a new generation, and one that was IN_FLIGHT is READY.
-	Restores      []*Timer          `protobuf:"bytes,8,rep,name=restores,proto3" json:"restores,omitempty"`
-	Releases      []*ReleaseRequest `protobuf:"bytes,9,rep,name=releases,proto3" json:"releases,omitempty"`
+	Restores []*Timer          `protobuf:"bytes,8,rep,name=restores,proto3" json:"restores,omitempty"`
+	Releases []*ReleaseRequest `protobuf:"bytes,9,rep,name=releases,proto3" json:"releases,omitempty"`
+	// Between nodes: the name of the client's token. What a client puts here is ignored.
+	Caller        string `protobuf:"bytes,14,opt,name=caller,proto3" json:"caller,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1749,6 +1915,13 @@ func (x *BatchRequest) GetReleases() []*ReleaseRequest {
 		return x.Releases
 	}
 	return nil
+}
+
+func (x *BatchRequest) GetCaller() string {
+	if x != nil {
+		return x.Caller
+	}
+	return ""
 }
 
 // Each list answers the request's list, item for item. A failed item is empty, and is in errors.
@@ -1967,7 +2140,22 @@ type Timer struct {
 	// The tick that a repeating timer's later ticks count from, if that is not deadline_ms.
 	TickMs int64 `protobuf:"varint,13,opt,name=tick_ms,json=tickMs,proto3" json:"tick_ms,omitempty"`
 	// How many ticks of a repeating timer have run out of attempts since one was last acked.
-	TicksGivenUp  uint32 `protobuf:"varint,14,opt,name=ticks_given_up,json=ticksGivenUp,proto3" json:"ticks_given_up,omitempty"`
+	TicksGivenUp uint32            `protobuf:"varint,14,opt,name=ticks_given_up,json=ticksGivenUp,proto3" json:"ticks_given_up,omitempty"`
+	Headers      map[string]string `protobuf:"bytes,15,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// How many ticks of a repeating timer have been acked or given up, and when one was last acked.
+	Ticks         uint64 `protobuf:"varint,16,opt,name=ticks,proto3" json:"ticks,omitempty"`
+	LastSuccessMs int64  `protobuf:"varint,17,opt,name=last_success_ms,json=lastSuccessMs,proto3" json:"last_success_ms,omitempty"`
+	// For every_days and every_months: the first tick as the zone's clock showed it, read as if that were UTC.
+	AnchorMs int64 `protobuf:"varint,18,opt,name=anchor_ms,json=anchorMs,proto3" json:"anchor_ms,omitempty"`
+	// This firing is a run that keep_phase added, and tick_ms is still to come.
+	ExtraRun bool `protobuf:"varint,19,opt,name=extra_run,json=extraRun,proto3" json:"extra_run,omitempty"`
+	// The rest is for an ENDED timer. It has no payload or options, and tick_ms is when it was last due.
+	Ending Ending `protobuf:"varint,20,opt,name=ending,proto3,enum=timerd.v1.Ending" json:"ending,omitempty"`
+	// Its last generation was sent to a consumer, so Stop answers TOO_LATE.
+	Sent    bool  `protobuf:"varint,21,opt,name=sent,proto3" json:"sent,omitempty"`
+	EndedMs int64 `protobuf:"varint,22,opt,name=ended_ms,json=endedMs,proto3" json:"ended_ms,omitempty"`
+	// The name that the tokens file gives the token that ended it.
+	EndedBy       string `protobuf:"bytes,23,opt,name=ended_by,json=endedBy,proto3" json:"ended_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2100,6 +2288,69 @@ func (x *Timer) GetTicksGivenUp() uint32 {
 	return 0
 }
 
+func (x *Timer) GetHeaders() map[string]string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *Timer) GetTicks() uint64 {
+	if x != nil {
+		return x.Ticks
+	}
+	return 0
+}
+
+func (x *Timer) GetLastSuccessMs() int64 {
+	if x != nil {
+		return x.LastSuccessMs
+	}
+	return 0
+}
+
+func (x *Timer) GetAnchorMs() int64 {
+	if x != nil {
+		return x.AnchorMs
+	}
+	return 0
+}
+
+func (x *Timer) GetExtraRun() bool {
+	if x != nil {
+		return x.ExtraRun
+	}
+	return false
+}
+
+func (x *Timer) GetEnding() Ending {
+	if x != nil {
+		return x.Ending
+	}
+	return Ending_ENDING_UNSPECIFIED
+}
+
+func (x *Timer) GetSent() bool {
+	if x != nil {
+		return x.Sent
+	}
+	return false
+}
+
+func (x *Timer) GetEndedMs() int64 {
+	if x != nil {
+		return x.EndedMs
+	}
+	return 0
+}
+
+func (x *Timer) GetEndedBy() string {
+	if x != nil {
+		return x.EndedBy
+	}
+	return ""
+}
+
 type GetRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Queue         string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
@@ -2153,8 +2404,10 @@ func (x *GetRequest) GetId() string {
 }
 
 type GetResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Timer         *Timer                 `protobuf:"bytes,1,opt,name=timer,proto3" json:"timer,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Timer *Timer                 `protobuf:"bytes,1,opt,name=timer,proto3" json:"timer,omitempty"`
+	// Up to five ticks of a repeating timer that come after its present firing, with any jitter.
+	NextTicksMs   []int64 `protobuf:"varint,2,rep,packed,name=next_ticks_ms,json=nextTicksMs,proto3" json:"next_ticks_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2196,18 +2449,124 @@ func (x *GetResponse) GetTimer() *Timer {
 	return nil
 }
 
+func (x *GetResponse) GetNextTicksMs() []int64 {
+	if x != nil {
+		return x.NextTicksMs
+	}
+	return nil
+}
+
+type PreviewRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Schedule *ScheduleRequest       `protobuf:"bytes,1,opt,name=schedule,proto3" json:"schedule,omitempty"`
+	// Zero means 5, and the limit is 1,000.
+	Count         uint32 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreviewRequest) Reset() {
+	*x = PreviewRequest{}
+	mi := &file_timerd_v1_timerd_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreviewRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreviewRequest) ProtoMessage() {}
+
+func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_timerd_v1_timerd_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreviewRequest.ProtoReflect.Descriptor instead.
+func (*PreviewRequest) Descriptor() ([]byte, []int) {
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *PreviewRequest) GetSchedule() *ScheduleRequest {
+	if x != nil {
+		return x.Schedule
+	}
+	return nil
+}
+
+func (x *PreviewRequest) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+type PreviewResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// With any jitter. There are fewer than count if the timer would end first.
+	TicksMs       []int64 `protobuf:"varint,1,rep,packed,name=ticks_ms,json=ticksMs,proto3" json:"ticks_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreviewResponse) Reset() {
+	*x = PreviewResponse{}
+	mi := &file_timerd_v1_timerd_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreviewResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreviewResponse) ProtoMessage() {}
+
+func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_timerd_v1_timerd_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreviewResponse.ProtoReflect.Descriptor instead.
+func (*PreviewResponse) Descriptor() ([]byte, []int) {
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *PreviewResponse) GetTicksMs() []int64 {
+	if x != nil {
+		return x.TicksMs
+	}
+	return nil
+}
+
 type Filter struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	IdPrefix      string                 `protobuf:"bytes,1,opt,name=id_prefix,json=idPrefix,proto3" json:"id_prefix,omitempty"`
-	State         State                  `protobuf:"varint,2,opt,name=state,proto3,enum=timerd.v1.State" json:"state,omitempty"`
-	DueBeforeMs   int64                  `protobuf:"varint,3,opt,name=due_before_ms,json=dueBeforeMs,proto3" json:"due_before_ms,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	IdPrefix string                 `protobuf:"bytes,1,opt,name=id_prefix,json=idPrefix,proto3" json:"id_prefix,omitempty"`
+	// ENDED timers match only if this asks for them.
+	State         State `protobuf:"varint,2,opt,name=state,proto3,enum=timerd.v1.State" json:"state,omitempty"`
+	DueBeforeMs   int64 `protobuf:"varint,3,opt,name=due_before_ms,json=dueBeforeMs,proto3" json:"due_before_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Filter) Reset() {
 	*x = Filter{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[27]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2219,7 +2578,7 @@ func (x *Filter) String() string {
 func (*Filter) ProtoMessage() {}
 
 func (x *Filter) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[27]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2232,7 +2591,7 @@ func (x *Filter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Filter.ProtoReflect.Descriptor instead.
 func (*Filter) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{27}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Filter) GetIdPrefix() string {
@@ -2261,15 +2620,18 @@ type ListRequest struct {
 	Queue  string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
 	Filter *Filter                `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
 	// Zero means 100. A page may be short, or empty, and still have a successor.
-	PageSize      uint32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageSize  uint32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Soonest first. Each page looks at the whole queue, so leave it out to list a large one whole.
+	ByDeadline    bool `protobuf:"varint,5,opt,name=by_deadline,json=byDeadline,proto3" json:"by_deadline,omitempty"`
+	OmitPayloads  bool `protobuf:"varint,6,opt,name=omit_payloads,json=omitPayloads,proto3" json:"omit_payloads,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[28]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2281,7 +2643,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[28]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2294,7 +2656,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{28}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListRequest) GetQueue() string {
@@ -2325,9 +2687,24 @@ func (x *ListRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListRequest) GetByDeadline() bool {
+	if x != nil {
+		return x.ByDeadline
+	}
+	return false
+}
+
+func (x *ListRequest) GetOmitPayloads() bool {
+	if x != nil {
+		return x.OmitPayloads
+	}
+	return false
+}
+
 type ListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In no set order. A timer that exists throughout the listing appears exactly once.
+	// Without by_deadline, in an order that is unrelated to anything else about them, so a page is a fair sample.
+	// A timer that exists throughout the listing appears exactly once, unless by_deadline is set and it moves.
 	Timers        []*Timer `protobuf:"bytes,1,rep,name=timers,proto3" json:"timers,omitempty"`
 	NextPageToken string   `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2336,7 +2713,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[29]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2348,7 +2725,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[29]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2361,7 +2738,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{29}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListResponse) GetTimers() []*Timer {
@@ -2385,14 +2762,16 @@ type PurgeRequest struct {
 	// Required when the filter is empty.
 	All bool `protobuf:"varint,3,opt,name=all,proto3" json:"all,omitempty"`
 	// Count, and remove nothing.
-	DryRun        bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	DryRun bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// As in BatchRequest.
+	Caller        string `protobuf:"bytes,14,opt,name=caller,proto3" json:"caller,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PurgeRequest) Reset() {
 	*x = PurgeRequest{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[30]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2404,7 +2783,7 @@ func (x *PurgeRequest) String() string {
 func (*PurgeRequest) ProtoMessage() {}
 
 func (x *PurgeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[30]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2417,7 +2796,7 @@ func (x *PurgeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeRequest.ProtoReflect.Descriptor instead.
 func (*PurgeRequest) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{30}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *PurgeRequest) GetQueue() string {
@@ -2448,6 +2827,13 @@ func (x *PurgeRequest) GetDryRun() bool {
 	return false
 }
 
+func (x *PurgeRequest) GetCaller() string {
+	if x != nil {
+		return x.Caller
+	}
+	return ""
+}
+
 type PurgeResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Removed       uint64                 `protobuf:"varint,1,opt,name=removed,proto3" json:"removed,omitempty"`
@@ -2457,7 +2843,7 @@ type PurgeResponse struct {
 
 func (x *PurgeResponse) Reset() {
 	*x = PurgeResponse{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[31]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2469,7 +2855,7 @@ func (x *PurgeResponse) String() string {
 func (*PurgeResponse) ProtoMessage() {}
 
 func (x *PurgeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[31]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2482,7 +2868,7 @@ func (x *PurgeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PurgeResponse.ProtoReflect.Descriptor instead.
 func (*PurgeResponse) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{31}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *PurgeResponse) GetRemoved() uint64 {
@@ -2503,7 +2889,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[32]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2515,7 +2901,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[32]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2528,7 +2914,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{32}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *PauseRequest) GetQueue() string {
@@ -2553,7 +2939,7 @@ type PauseResponse struct {
 
 func (x *PauseResponse) Reset() {
 	*x = PauseResponse{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[33]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2565,7 +2951,7 @@ func (x *PauseResponse) String() string {
 func (*PauseResponse) ProtoMessage() {}
 
 func (x *PauseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[33]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2578,7 +2964,355 @@ func (x *PauseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
 func (*PauseResponse) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{33}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{35}
+}
+
+// QueueSettings last until they are changed, and may be set on an empty queue.
+type QueueSettings struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Deliveries a second, over all consumers. Zero means no limit.
+	Rate *float64 `protobuf:"fixed64,1,opt,name=rate,proto3,oneof" json:"rate,omitempty"`
+	// How many may go at once after a quiet time. Zero means a tenth of a second's worth, and at least 1.
+	Burst *uint32 `protobuf:"varint,2,opt,name=burst,proto3,oneof" json:"burst,omitempty"`
+	// Unanswered firings, over all consumers. Zero means no limit.
+	MaxInFlight *uint32 `protobuf:"varint,3,opt,name=max_in_flight,json=maxInFlight,proto3,oneof" json:"max_in_flight,omitempty"`
+	// For timers that set none of their own. Zero retries for ever.
+	MaxAttempts *uint32 `protobuf:"varint,4,opt,name=max_attempts,json=maxAttempts,proto3,oneof" json:"max_attempts,omitempty"`
+	// The first and the longest wait before a retry. Zero means 1 s and 5 min.
+	MinBackoffMs *int64 `protobuf:"varint,5,opt,name=min_backoff_ms,json=minBackoffMs,proto3,oneof" json:"min_backoff_ms,omitempty"`
+	MaxBackoffMs *int64 `protobuf:"varint,6,opt,name=max_backoff_ms,json=maxBackoffMs,proto3,oneof" json:"max_backoff_ms,omitempty"`
+	// How long ended timers are remembered. Zero keeps none; if it is not set, the server's default applies.
+	KeepEndedMs   *int64   `protobuf:"varint,7,opt,name=keep_ended_ms,json=keepEndedMs,proto3,oneof" json:"keep_ended_ms,omitempty"`
+	Webhook       *Webhook `protobuf:"bytes,8,opt,name=webhook,proto3" json:"webhook,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QueueSettings) Reset() {
+	*x = QueueSettings{}
+	mi := &file_timerd_v1_timerd_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QueueSettings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QueueSettings) ProtoMessage() {}
+
+func (x *QueueSettings) ProtoReflect() protoreflect.Message {
+	mi := &file_timerd_v1_timerd_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QueueSettings.ProtoReflect.Descriptor instead.
+func (*QueueSettings) Descriptor() ([]byte, []int) {
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *QueueSettings) GetRate() float64 {
+	if x != nil && x.Rate != nil {
+		return *x.Rate
+	}
+	return 0
+}
+
+func (x *QueueSettings) GetBurst() uint32 {
+	if x != nil && x.Burst != nil {
+		return *x.Burst
+	}
+	return 0
+}
+
+func (x *QueueSettings) GetMaxInFlight() uint32 {
+	if x != nil && x.MaxInFlight != nil {
+		return *x.MaxInFlight
+	}
+	return 0
+}
+
+func (x *QueueSettings) GetMaxAttempts() uint32 {
+	if x != nil && x.MaxAttempts != nil {
+		return *x.MaxAttempts
+	}
+	return 0
+}
+
+func (x *QueueSettings) GetMinBackoffMs() int64 {
+	if x != nil && x.MinBackoffMs != nil {
+		return *x.MinBackoffMs
+	}
+	return 0
+}
+
+func (x *QueueSettings) GetMaxBackoffMs() int64 {
+	if x != nil && x.MaxBackoffMs != nil {
+		return *x.MaxBackoffMs
+	}
+	return 0
+}
+
+func (x *QueueSettings) GetKeepEndedMs() int64 {
+	if x != nil && x.KeepEndedMs != nil {
+		return *x.KeepEndedMs
+	}
+	return 0
+}
+
+func (x *QueueSettings) GetWebhook() *Webhook {
+	if x != nil {
+		return x.Webhook
+	}
+	return nil
+}
+
+// A Webhook is a consumer inside timerd, which POSTs each firing to a URL.
+// No read returns a secret, the value of a header or the credentials in the URL.
+type Webhook struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Url   string                 `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
+	// "whsec_" and a key in base64. If there is none, one is made, and is returned by that Configure alone.
+	Secret string `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	// Replace the secret, and sign with the old one too for a day.
+	RotateSecret bool `protobuf:"varint,3,opt,name=rotate_secret,json=rotateSecret,proto3" json:"rotate_secret,omitempty"`
+	// Send the payload itself, in place of the firing's JSON.
+	Raw bool `protobuf:"varint,4,opt,name=raw,proto3" json:"raw,omitempty"`
+	// Zero means 30 s.
+	TimeoutMs int64 `protobuf:"varint,5,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	// Sent with every request.
+	Headers map[string]string `protobuf:"bytes,6,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The most requests at once. Zero means the default.
+	Concurrency uint32 `protobuf:"varint,7,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
+	// Every read sets this. A webhook that is made from one lacks its secrets, so it is off.
+	Redacted bool `protobuf:"varint,8,opt,name=redacted,proto3" json:"redacted,omitempty"`
+	// It sends nothing until it is configured again.
+	Off bool `protobuf:"varint,9,opt,name=off,proto3" json:"off,omitempty"`
+	// The secret before a rotation, and when it stops being used.
+	PreviousSecret        string `protobuf:"bytes,10,opt,name=previous_secret,json=previousSecret,proto3" json:"previous_secret,omitempty"`
+	PreviousSecretUntilMs int64  `protobuf:"varint,11,opt,name=previous_secret_until_ms,json=previousSecretUntilMs,proto3" json:"previous_secret_until_ms,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
+}
+
+func (x *Webhook) Reset() {
+	*x = Webhook{}
+	mi := &file_timerd_v1_timerd_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Webhook) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Webhook) ProtoMessage() {}
+
+func (x *Webhook) ProtoReflect() protoreflect.Message {
+	mi := &file_timerd_v1_timerd_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Webhook.ProtoReflect.Descriptor instead.
+func (*Webhook) Descriptor() ([]byte, []int) {
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *Webhook) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *Webhook) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
+}
+
+func (x *Webhook) GetRotateSecret() bool {
+	if x != nil {
+		return x.RotateSecret
+	}
+	return false
+}
+
+func (x *Webhook) GetRaw() bool {
+	if x != nil {
+		return x.Raw
+	}
+	return false
+}
+
+func (x *Webhook) GetTimeoutMs() int64 {
+	if x != nil {
+		return x.TimeoutMs
+	}
+	return 0
+}
+
+func (x *Webhook) GetHeaders() map[string]string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
+func (x *Webhook) GetConcurrency() uint32 {
+	if x != nil {
+		return x.Concurrency
+	}
+	return 0
+}
+
+func (x *Webhook) GetRedacted() bool {
+	if x != nil {
+		return x.Redacted
+	}
+	return false
+}
+
+func (x *Webhook) GetOff() bool {
+	if x != nil {
+		return x.Off
+	}
+	return false
+}
+
+func (x *Webhook) GetPreviousSecret() string {
+	if x != nil {
+		return x.PreviousSecret
+	}
+	return ""
+}
+
+func (x *Webhook) GetPreviousSecretUntilMs() int64 {
+	if x != nil {
+		return x.PreviousSecretUntilMs
+	}
+	return 0
+}
+
+type ConfigureRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Queue string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
+	// Those that are set are changed.
+	Settings *QueueSettings `protobuf:"bytes,2,opt,name=settings,proto3" json:"settings,omitempty"`
+	// The names of settings to return to their defaults, such as "webhook".
+	Clear         []string `protobuf:"bytes,3,rep,name=clear,proto3" json:"clear,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfigureRequest) Reset() {
+	*x = ConfigureRequest{}
+	mi := &file_timerd_v1_timerd_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfigureRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfigureRequest) ProtoMessage() {}
+
+func (x *ConfigureRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_timerd_v1_timerd_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfigureRequest.ProtoReflect.Descriptor instead.
+func (*ConfigureRequest) Descriptor() ([]byte, []int) {
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *ConfigureRequest) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *ConfigureRequest) GetSettings() *QueueSettings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+func (x *ConfigureRequest) GetClear() []string {
+	if x != nil {
+		return x.Clear
+	}
+	return nil
+}
+
+type ConfigureResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Settings      *QueueSettings         `protobuf:"bytes,1,opt,name=settings,proto3" json:"settings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ConfigureResponse) Reset() {
+	*x = ConfigureResponse{}
+	mi := &file_timerd_v1_timerd_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ConfigureResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ConfigureResponse) ProtoMessage() {}
+
+func (x *ConfigureResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_timerd_v1_timerd_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ConfigureResponse.ProtoReflect.Descriptor instead.
+func (*ConfigureResponse) Descriptor() ([]byte, []int) {
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *ConfigureResponse) GetSettings() *QueueSettings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
 }
 
 type StatsRequest struct {
@@ -2589,7 +3323,7 @@ type StatsRequest struct {
 
 func (x *StatsRequest) Reset() {
 	*x = StatsRequest{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[34]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2601,7 +3335,7 @@ func (x *StatsRequest) String() string {
 func (*StatsRequest) ProtoMessage() {}
 
 func (x *StatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[34]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2614,7 +3348,7 @@ func (x *StatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsRequest.ProtoReflect.Descriptor instead.
 func (*StatsRequest) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{34}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{40}
 }
 
 type StatsResponse struct {
@@ -2631,7 +3365,7 @@ type StatsResponse struct {
 
 func (x *StatsResponse) Reset() {
 	*x = StatsResponse{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[35]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2643,7 +3377,7 @@ func (x *StatsResponse) String() string {
 func (*StatsResponse) ProtoMessage() {}
 
 func (x *StatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[35]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2656,7 +3390,7 @@ func (x *StatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatsResponse.ProtoReflect.Descriptor instead.
 func (*StatsResponse) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{35}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *StatsResponse) GetQueues() []*QueueStats {
@@ -2703,7 +3437,7 @@ type NodeStats struct {
 
 func (x *NodeStats) Reset() {
 	*x = NodeStats{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[36]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2715,7 +3449,7 @@ func (x *NodeStats) String() string {
 func (*NodeStats) ProtoMessage() {}
 
 func (x *NodeStats) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[36]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2728,7 +3462,7 @@ func (x *NodeStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeStats.ProtoReflect.Descriptor instead.
 func (*NodeStats) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{36}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *NodeStats) GetAddress() string {
@@ -2784,14 +3518,20 @@ type QueueStats struct {
 	OldestReadyMs int64                  `protobuf:"varint,7,opt,name=oldest_ready_ms,json=oldestReadyMs,proto3" json:"oldest_ready_ms,omitempty"`
 	Paused        bool                   `protobuf:"varint,8,opt,name=paused,proto3" json:"paused,omitempty"`
 	// Ticks of repeating timers that have run out of attempts since the nodes started.
-	TicksGivenUp  uint64 `protobuf:"varint,9,opt,name=ticks_given_up,json=ticksGivenUp,proto3" json:"ticks_given_up,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	TicksGivenUp uint64         `protobuf:"varint,9,opt,name=ticks_given_up,json=ticksGivenUp,proto3" json:"ticks_given_up,omitempty"`
+	Settings     *QueueSettings `protobuf:"bytes,10,opt,name=settings,proto3" json:"settings,omitempty"`
+	// Its rate or max_in_flight is what holds its ready timers back.
+	Throttled bool `protobuf:"varint,11,opt,name=throttled,proto3" json:"throttled,omitempty"`
+	// Timers in its history, and those that a limit on memory or disk has made it forget early since the nodes started.
+	Ended          uint64 `protobuf:"varint,12,opt,name=ended,proto3" json:"ended,omitempty"`
+	ForgottenEarly uint64 `protobuf:"varint,13,opt,name=forgotten_early,json=forgottenEarly,proto3" json:"forgotten_early,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *QueueStats) Reset() {
 	*x = QueueStats{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[37]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2803,7 +3543,7 @@ func (x *QueueStats) String() string {
 func (*QueueStats) ProtoMessage() {}
 
 func (x *QueueStats) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[37]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2816,7 +3556,7 @@ func (x *QueueStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QueueStats.ProtoReflect.Descriptor instead.
 func (*QueueStats) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{37}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *QueueStats) GetQueue() string {
@@ -2882,6 +3622,34 @@ func (x *QueueStats) GetTicksGivenUp() uint64 {
 	return 0
 }
 
+func (x *QueueStats) GetSettings() *QueueSettings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+func (x *QueueStats) GetThrottled() bool {
+	if x != nil {
+		return x.Throttled
+	}
+	return false
+}
+
+func (x *QueueStats) GetEnded() uint64 {
+	if x != nil {
+		return x.Ended
+	}
+	return 0
+}
+
+func (x *QueueStats) GetForgottenEarly() uint64 {
+	if x != nil {
+		return x.ForgottenEarly
+	}
+	return 0
+}
+
 type ShardStats struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Shard         uint32                 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
@@ -2893,7 +3661,7 @@ type ShardStats struct {
 
 func (x *ShardStats) Reset() {
 	*x = ShardStats{}
-	mi := &file_timerd_v1_timerd_proto_msgTypes[38]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2905,7 +3673,7 @@ func (x *ShardStats) String() string {
 func (*ShardStats) ProtoMessage() {}
 
 func (x *ShardStats) ProtoReflect() protoreflect.Message {
-	mi := &file_timerd_v1_timerd_proto_msgTypes[38]
+	mi := &file_timerd_v1_timerd_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2918,7 +3686,7 @@ func (x *ShardStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardStats.ProtoReflect.Descriptor instead.
 func (*ShardStats) Descriptor() ([]byte, []int) {
-	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{38}
+	return file_timerd_v1_timerd_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ShardStats) GetShard() uint32 {
@@ -2946,7 +3714,7 @@ var File_timerd_v1_timerd_proto protoreflect.FileDescriptor
 
 const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\n" +
-	"\x16timerd/v1/timerd.proto\x12\ttimerd.v1\"\xf3\x01\n" +
+	"\x16timerd/v1/timerd.proto\x12\ttimerd.v1\"\xf2\x02\n" +
 	"\x0fScheduleRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1e\n" +
@@ -2954,8 +3722,12 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\x05at_ms\x18\x04 \x01(\x03R\x04atMs\x12\x18\n" +
 	"\apayload\x18\x05 \x01(\fR\apayload\x120\n" +
 	"\tif_exists\x18\x06 \x01(\x0e2\x13.timerd.v1.IfExistsR\bifExists\x12,\n" +
-	"\aoptions\x18\a \x01(\v2\x12.timerd.v1.OptionsR\aoptionsB\v\n" +
-	"\t_delay_ms\"\xe6\x01\n" +
+	"\aoptions\x18\a \x01(\v2\x12.timerd.v1.OptionsR\aoptions\x12A\n" +
+	"\aheaders\x18\b \x03(\v2'.timerd.v1.ScheduleRequest.HeadersEntryR\aheaders\x1a:\n" +
+	"\fHeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\v\n" +
+	"\t_delay_ms\"\xa1\x03\n" +
 	"\aOptions\x12/\n" +
 	"\bpriority\x18\x01 \x01(\x0e2\x13.timerd.v1.PriorityR\bpriority\x12\x19\n" +
 	"\bevery_ms\x18\x02 \x01(\x03R\aeveryMs\x12\x12\n" +
@@ -2964,7 +3736,15 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\fmax_attempts\x18\x05 \x01(\rR\vmaxAttempts\x12 \n" +
 	"\fmax_delay_ms\x18\x06 \x01(\x03R\n" +
 	"maxDelayMs\x12\x19\n" +
-	"\bgrace_ms\x18\a \x01(\x03R\agraceMs\"\xc9\x01\n" +
+	"\bgrace_ms\x18\a \x01(\x03R\agraceMs\x12\x1d\n" +
+	"\n" +
+	"every_days\x18\b \x01(\rR\teveryDays\x12!\n" +
+	"\fevery_months\x18\t \x01(\rR\veveryMonths\x12\"\n" +
+	"\rnot_before_ms\x18\n" +
+	" \x01(\x03R\vnotBeforeMs\x12\x19\n" +
+	"\buntil_ms\x18\v \x01(\x03R\auntilMs\x12\x1b\n" +
+	"\tmax_ticks\x18\f \x01(\rR\bmaxTicks\x12\x1b\n" +
+	"\tjitter_ms\x18\r \x01(\x03R\bjitterMs\"\xc9\x01\n" +
 	"\x10ScheduleResponse\x12.\n" +
 	"\bprevious\x18\x01 \x01(\x0e2\x12.timerd.v1.OutcomeR\bprevious\x12\"\n" +
 	"\n" +
@@ -2973,13 +3753,15 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\vdeadline_ms\x18\x03 \x01(\x03R\n" +
 	"deadlineMs\x12&\n" +
 	"\x05state\x18\x04 \x01(\x0e2\x10.timerd.v1.StateR\x05state\x12\x18\n" +
-	"\astopped\x18\x05 \x01(\bR\astopped\"\xa4\x01\n" +
+	"\astopped\x18\x05 \x01(\bR\astopped\"\xc3\x01\n" +
 	"\x11RescheduleRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1e\n" +
 	"\bdelay_ms\x18\x03 \x01(\x03H\x00R\adelayMs\x88\x01\x01\x12\x13\n" +
 	"\x05at_ms\x18\x04 \x01(\x03R\x04atMs\x12'\n" +
-	"\rif_generation\x18\x05 \x01(\x04B\x020\x01R\fifGenerationB\v\n" +
+	"\rif_generation\x18\x05 \x01(\x04B\x020\x01R\fifGeneration\x12\x1d\n" +
+	"\n" +
+	"keep_phase\x18\x06 \x01(\bR\tkeepPhaseB\v\n" +
 	"\t_delay_ms\"\x87\x01\n" +
 	"\x12RescheduleResponse\x12,\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x12.timerd.v1.OutcomeR\aoutcome\x12\"\n" +
@@ -3004,7 +3786,7 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"maxFirings\x12\x1a\n" +
 	"\bconsumer\x18\x06 \x01(\tR\bconsumer\"<\n" +
 	"\rWatchResponse\x12+\n" +
-	"\afirings\x18\x01 \x03(\v2\x11.timerd.v1.FiringR\afirings\"\xe3\x01\n" +
+	"\afirings\x18\x01 \x03(\v2\x11.timerd.v1.FiringR\afirings\"\xf2\x02\n" +
 	"\x06Firing\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\n" +
@@ -3016,7 +3798,13 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\aattempt\x18\x05 \x01(\rR\aattempt\x12\x16\n" +
 	"\x06missed\x18\x06 \x01(\x04R\x06missed\x12\x18\n" +
 	"\aoverdue\x18\a \x01(\bR\aoverdue\x12\x1e\n" +
-	"\bdelivery\x18\b \x01(\x04B\x020\x01R\bdelivery\"]\n" +
+	"\bdelivery\x18\b \x01(\x04B\x020\x01R\bdelivery\x128\n" +
+	"\aheaders\x18\t \x03(\v2\x1e.timerd.v1.Firing.HeadersEntryR\aheaders\x12\x17\n" +
+	"\atick_ms\x18\n" +
+	" \x01(\x03R\x06tickMs\x1a:\n" +
+	"\fHeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"]\n" +
 	"\aReceipt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\"\n" +
 	"\n" +
@@ -3036,12 +3824,13 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\x0eretry_after_ms\x18\x04 \x01(\x03R\fretryAfterMs\x12\x17\n" +
 	"\agive_up\x18\x05 \x01(\bR\x06giveUp\"$\n" +
 	"\fNackResponse\x12\x14\n" +
-	"\x05stale\x18\x01 \x01(\bR\x05stale\"\x99\x01\n" +
+	"\x05stale\x18\x01 \x01(\bR\x05stale\"\xae\x01\n" +
 	"\rSnoozeRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12,\n" +
 	"\areceipt\x18\x02 \x01(\v2\x12.timerd.v1.ReceiptR\areceipt\x12\x19\n" +
 	"\bdelay_ms\x18\x03 \x01(\x03R\adelayMs\x12\x1d\n" +
-	"\apayload\x18\x04 \x01(\fH\x00R\apayload\x88\x01\x01B\n" +
+	"\apayload\x18\x04 \x01(\fH\x00R\apayload\x88\x01\x01\x12\x13\n" +
+	"\x05at_ms\x18\x05 \x01(\x03R\x04atMsB\n" +
 	"\n" +
 	"\b_payload\"&\n" +
 	"\x0eSnoozeResponse\x12\x14\n" +
@@ -3059,7 +3848,7 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\breceipts\x18\x02 \x03(\v2\x12.timerd.v1.ReceiptR\breceipts\x12\x1a\n" +
 	"\bdraining\x18\x03 \x01(\bR\bdraining\";\n" +
 	"\x0fReleaseResponse\x12(\n" +
-	"\x05stale\x18\x01 \x03(\v2\x12.timerd.v1.ReceiptR\x05stale\"\xdc\x03\n" +
+	"\x05stale\x18\x01 \x03(\v2\x12.timerd.v1.ReceiptR\x05stale\"\xf4\x03\n" +
 	"\fBatchRequest\x128\n" +
 	"\tschedules\x18\x01 \x03(\v2\x1a.timerd.v1.ScheduleRequestR\tschedules\x12>\n" +
 	"\vreschedules\x18\x02 \x03(\v2\x1c.timerd.v1.RescheduleRequestR\vreschedules\x12,\n" +
@@ -3069,7 +3858,8 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\asnoozes\x18\x06 \x03(\v2\x18.timerd.v1.SnoozeRequestR\asnoozes\x122\n" +
 	"\aextends\x18\a \x03(\v2\x18.timerd.v1.ExtendRequestR\aextends\x12,\n" +
 	"\brestores\x18\b \x03(\v2\x10.timerd.v1.TimerR\brestores\x125\n" +
-	"\breleases\x18\t \x03(\v2\x19.timerd.v1.ReleaseRequestR\breleases\"\x9a\x04\n" +
+	"\breleases\x18\t \x03(\v2\x19.timerd.v1.ReleaseRequestR\breleases\x12\x16\n" +
+	"\x06caller\x18\x0e \x01(\tR\x06caller\"\x9a\x04\n" +
 	"\rBatchResponse\x129\n" +
 	"\tschedules\x18\x01 \x03(\v2\x1b.timerd.v1.ScheduleResponseR\tschedules\x12?\n" +
 	"\vreschedules\x18\x02 \x03(\v2\x1d.timerd.v1.RescheduleResponseR\vreschedules\x12-\n" +
@@ -3086,7 +3876,7 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\x05index\x18\x02 \x01(\rR\x05index\x12\x12\n" +
 	"\x04code\x18\x03 \x01(\x05R\x04code\x12\x18\n" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12\x16\n" +
-	"\x06reason\x18\x05 \x01(\tR\x06reason\"\xc8\x03\n" +
+	"\x06reason\x18\x05 \x01(\tR\x06reason\"\xaa\x06\n" +
 	"\x05Timer\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\"\n" +
@@ -3107,37 +3897,98 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\x0elast_failed_ms\x18\v \x01(\x03R\flastFailedMs\x12\x18\n" +
 	"\astopped\x18\f \x01(\bR\astopped\x12\x17\n" +
 	"\atick_ms\x18\r \x01(\x03R\x06tickMs\x12$\n" +
-	"\x0eticks_given_up\x18\x0e \x01(\rR\fticksGivenUp\"2\n" +
+	"\x0eticks_given_up\x18\x0e \x01(\rR\fticksGivenUp\x127\n" +
+	"\aheaders\x18\x0f \x03(\v2\x1d.timerd.v1.Timer.HeadersEntryR\aheaders\x12\x14\n" +
+	"\x05ticks\x18\x10 \x01(\x04R\x05ticks\x12&\n" +
+	"\x0flast_success_ms\x18\x11 \x01(\x03R\rlastSuccessMs\x12\x1b\n" +
+	"\tanchor_ms\x18\x12 \x01(\x03R\banchorMs\x12\x1b\n" +
+	"\textra_run\x18\x13 \x01(\bR\bextraRun\x12)\n" +
+	"\x06ending\x18\x14 \x01(\x0e2\x11.timerd.v1.EndingR\x06ending\x12\x12\n" +
+	"\x04sent\x18\x15 \x01(\bR\x04sent\x12\x19\n" +
+	"\bended_ms\x18\x16 \x01(\x03R\aendedMs\x12\x19\n" +
+	"\bended_by\x18\x17 \x01(\tR\aendedBy\x1a:\n" +
+	"\fHeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"2\n" +
 	"\n" +
 	"GetRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x0e\n" +
-	"\x02id\x18\x02 \x01(\tR\x02id\"5\n" +
+	"\x02id\x18\x02 \x01(\tR\x02id\"Y\n" +
 	"\vGetResponse\x12&\n" +
-	"\x05timer\x18\x01 \x01(\v2\x10.timerd.v1.TimerR\x05timer\"q\n" +
+	"\x05timer\x18\x01 \x01(\v2\x10.timerd.v1.TimerR\x05timer\x12\"\n" +
+	"\rnext_ticks_ms\x18\x02 \x03(\x03R\vnextTicksMs\"^\n" +
+	"\x0ePreviewRequest\x126\n" +
+	"\bschedule\x18\x01 \x01(\v2\x1a.timerd.v1.ScheduleRequestR\bschedule\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\",\n" +
+	"\x0fPreviewResponse\x12\x19\n" +
+	"\bticks_ms\x18\x01 \x03(\x03R\aticksMs\"q\n" +
 	"\x06Filter\x12\x1b\n" +
 	"\tid_prefix\x18\x01 \x01(\tR\bidPrefix\x12&\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x10.timerd.v1.StateR\x05state\x12\"\n" +
-	"\rdue_before_ms\x18\x03 \x01(\x03R\vdueBeforeMs\"\x8a\x01\n" +
+	"\rdue_before_ms\x18\x03 \x01(\x03R\vdueBeforeMs\"\xd0\x01\n" +
 	"\vListRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12)\n" +
 	"\x06filter\x18\x02 \x01(\v2\x11.timerd.v1.FilterR\x06filter\x12\x1b\n" +
 	"\tpage_size\x18\x03 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x04 \x01(\tR\tpageToken\"`\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\x12\x1f\n" +
+	"\vby_deadline\x18\x05 \x01(\bR\n" +
+	"byDeadline\x12#\n" +
+	"\romit_payloads\x18\x06 \x01(\bR\fomitPayloads\"`\n" +
 	"\fListResponse\x12(\n" +
 	"\x06timers\x18\x01 \x03(\v2\x10.timerd.v1.TimerR\x06timers\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"z\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x92\x01\n" +
 	"\fPurgeRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12)\n" +
 	"\x06filter\x18\x02 \x01(\v2\x11.timerd.v1.FilterR\x06filter\x12\x10\n" +
 	"\x03all\x18\x03 \x01(\bR\x03all\x12\x17\n" +
-	"\adry_run\x18\x04 \x01(\bR\x06dryRun\")\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12\x16\n" +
+	"\x06caller\x18\x0e \x01(\tR\x06caller\")\n" +
 	"\rPurgeResponse\x12\x18\n" +
 	"\aremoved\x18\x01 \x01(\x04R\aremoved\"<\n" +
 	"\fPauseRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x16\n" +
 	"\x06paused\x18\x02 \x01(\bR\x06paused\"\x0f\n" +
-	"\rPauseResponse\"\x0e\n" +
+	"\rPauseResponse\"\xaf\x03\n" +
+	"\rQueueSettings\x12\x17\n" +
+	"\x04rate\x18\x01 \x01(\x01H\x00R\x04rate\x88\x01\x01\x12\x19\n" +
+	"\x05burst\x18\x02 \x01(\rH\x01R\x05burst\x88\x01\x01\x12'\n" +
+	"\rmax_in_flight\x18\x03 \x01(\rH\x02R\vmaxInFlight\x88\x01\x01\x12&\n" +
+	"\fmax_attempts\x18\x04 \x01(\rH\x03R\vmaxAttempts\x88\x01\x01\x12)\n" +
+	"\x0emin_backoff_ms\x18\x05 \x01(\x03H\x04R\fminBackoffMs\x88\x01\x01\x12)\n" +
+	"\x0emax_backoff_ms\x18\x06 \x01(\x03H\x05R\fmaxBackoffMs\x88\x01\x01\x12'\n" +
+	"\rkeep_ended_ms\x18\a \x01(\x03H\x06R\vkeepEndedMs\x88\x01\x01\x12,\n" +
+	"\awebhook\x18\b \x01(\v2\x12.timerd.v1.WebhookR\awebhookB\a\n" +
+	"\x05_rateB\b\n" +
+	"\x06_burstB\x10\n" +
+	"\x0e_max_in_flightB\x0f\n" +
+	"\r_max_attemptsB\x11\n" +
+	"\x0f_min_backoff_msB\x11\n" +
+	"\x0f_max_backoff_msB\x10\n" +
+	"\x0e_keep_ended_ms\"\xb2\x03\n" +
+	"\aWebhook\x12\x10\n" +
+	"\x03url\x18\x01 \x01(\tR\x03url\x12\x16\n" +
+	"\x06secret\x18\x02 \x01(\tR\x06secret\x12#\n" +
+	"\rrotate_secret\x18\x03 \x01(\bR\frotateSecret\x12\x10\n" +
+	"\x03raw\x18\x04 \x01(\bR\x03raw\x12\x1d\n" +
+	"\n" +
+	"timeout_ms\x18\x05 \x01(\x03R\ttimeoutMs\x129\n" +
+	"\aheaders\x18\x06 \x03(\v2\x1f.timerd.v1.Webhook.HeadersEntryR\aheaders\x12 \n" +
+	"\vconcurrency\x18\a \x01(\rR\vconcurrency\x12\x1a\n" +
+	"\bredacted\x18\b \x01(\bR\bredacted\x12\x10\n" +
+	"\x03off\x18\t \x01(\bR\x03off\x12'\n" +
+	"\x0fprevious_secret\x18\n" +
+	" \x01(\tR\x0epreviousSecret\x127\n" +
+	"\x18previous_secret_until_ms\x18\v \x01(\x03R\x15previousSecretUntilMs\x1a:\n" +
+	"\fHeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"t\n" +
+	"\x10ConfigureRequest\x12\x14\n" +
+	"\x05queue\x18\x01 \x01(\tR\x05queue\x124\n" +
+	"\bsettings\x18\x02 \x01(\v2\x18.timerd.v1.QueueSettingsR\bsettings\x12\x14\n" +
+	"\x05clear\x18\x03 \x03(\tR\x05clear\"I\n" +
+	"\x11ConfigureResponse\x124\n" +
+	"\bsettings\x18\x01 \x01(\v2\x18.timerd.v1.QueueSettingsR\bsettings\"\x0e\n" +
 	"\fStatsRequest\"\xc8\x01\n" +
 	"\rStatsResponse\x12-\n" +
 	"\x06queues\x18\x01 \x03(\v2\x15.timerd.v1.QueueStatsR\x06queues\x12-\n" +
@@ -3152,7 +4003,7 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\bacquired\x18\x03 \x01(\x04R\bacquired\x12\x1a\n" +
 	"\breleased\x18\x04 \x01(\x04R\breleased\x12\x12\n" +
 	"\x04lost\x18\x05 \x01(\x04R\x04lost\x12\x14\n" +
-	"\x05error\x18\x06 \x01(\tR\x05error\"\x85\x02\n" +
+	"\x05error\x18\x06 \x01(\tR\x05error\"\x98\x03\n" +
 	"\n" +
 	"QueueStats\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x18\n" +
@@ -3163,7 +4014,12 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\bwatchers\x18\x06 \x01(\rR\bwatchers\x12&\n" +
 	"\x0foldest_ready_ms\x18\a \x01(\x03R\roldestReadyMs\x12\x16\n" +
 	"\x06paused\x18\b \x01(\bR\x06paused\x12$\n" +
-	"\x0eticks_given_up\x18\t \x01(\x04R\fticksGivenUp\"P\n" +
+	"\x0eticks_given_up\x18\t \x01(\x04R\fticksGivenUp\x124\n" +
+	"\bsettings\x18\n" +
+	" \x01(\v2\x18.timerd.v1.QueueSettingsR\bsettings\x12\x1c\n" +
+	"\tthrottled\x18\v \x01(\bR\tthrottled\x12\x14\n" +
+	"\x05ended\x18\f \x01(\x04R\x05ended\x12'\n" +
+	"\x0fforgotten_early\x18\r \x01(\x04R\x0eforgottenEarly\"P\n" +
 	"\n" +
 	"ShardStats\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\rR\x05shard\x12\x12\n" +
@@ -3175,24 +4031,31 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\rPRIORITY_HIGH\x10\x02\x12\x13\n" +
 	"\x0fPRIORITY_NORMAL\x10\x03\x12\x10\n" +
 	"\fPRIORITY_LOW\x10\x04\x12\x11\n" +
-	"\rPRIORITY_IDLE\x10\x05*g\n" +
+	"\rPRIORITY_IDLE\x10\x05*x\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTATE_PENDING\x10\x01\x12\x0f\n" +
 	"\vSTATE_READY\x10\x02\x12\x13\n" +
 	"\x0fSTATE_IN_FLIGHT\x10\x03\x12\x0e\n" +
 	"\n" +
-	"STATE_DEAD\x10\x04*d\n" +
+	"STATE_DEAD\x10\x04\x12\x0f\n" +
+	"\vSTATE_ENDED\x10\x05*Y\n" +
+	"\x06Ending\x12\x16\n" +
+	"\x12ENDING_UNSPECIFIED\x10\x00\x12\x10\n" +
+	"\fENDING_ACKED\x10\x01\x12\x12\n" +
+	"\x0eENDING_STOPPED\x10\x02\x12\x11\n" +
+	"\rENDING_PURGED\x10\x03*d\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fOUTCOME_IN_TIME\x10\x01\x12\x14\n" +
 	"\x10OUTCOME_TOO_LATE\x10\x02\x12\x15\n" +
-	"\x11OUTCOME_NOT_FOUND\x10\x03*f\n" +
+	"\x11OUTCOME_NOT_FOUND\x10\x03*z\n" +
 	"\bIfExists\x12\x19\n" +
 	"\x15IF_EXISTS_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eIF_EXISTS_KEEP\x10\x01\x12\x15\n" +
 	"\x11IF_EXISTS_REPLACE\x10\x02\x12\x14\n" +
-	"\x10IF_EXISTS_UPDATE\x10\x032\xa7\a\n" +
+	"\x10IF_EXISTS_UPDATE\x10\x03\x12\x12\n" +
+	"\x0eIF_EXISTS_ONCE\x10\x042\xb1\b\n" +
 	"\fTimerService\x12C\n" +
 	"\bSchedule\x12\x1a.timerd.v1.ScheduleRequest\x1a\x1b.timerd.v1.ScheduleResponse\x12I\n" +
 	"\n" +
@@ -3205,10 +4068,12 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\x06Extend\x12\x18.timerd.v1.ExtendRequest\x1a\x19.timerd.v1.ExtendResponse\x12@\n" +
 	"\aRelease\x12\x19.timerd.v1.ReleaseRequest\x1a\x1a.timerd.v1.ReleaseResponse\x12>\n" +
 	"\x05Batch\x12\x17.timerd.v1.BatchRequest\x1a\x18.timerd.v1.BatchResponse(\x010\x01\x124\n" +
-	"\x03Get\x12\x15.timerd.v1.GetRequest\x1a\x16.timerd.v1.GetResponse\x127\n" +
+	"\x03Get\x12\x15.timerd.v1.GetRequest\x1a\x16.timerd.v1.GetResponse\x12@\n" +
+	"\aPreview\x12\x19.timerd.v1.PreviewRequest\x1a\x1a.timerd.v1.PreviewResponse\x127\n" +
 	"\x04List\x12\x16.timerd.v1.ListRequest\x1a\x17.timerd.v1.ListResponse\x12:\n" +
 	"\x05Purge\x12\x17.timerd.v1.PurgeRequest\x1a\x18.timerd.v1.PurgeResponse\x12:\n" +
-	"\x05Pause\x12\x17.timerd.v1.PauseRequest\x1a\x18.timerd.v1.PauseResponse\x12:\n" +
+	"\x05Pause\x12\x17.timerd.v1.PauseRequest\x1a\x18.timerd.v1.PauseResponse\x12F\n" +
+	"\tConfigure\x12\x1b.timerd.v1.ConfigureRequest\x1a\x1c.timerd.v1.ConfigureResponse\x12:\n" +
 	"\x05Stats\x12\x17.timerd.v1.StatsRequest\x1a\x18.timerd.v1.StatsResponseB1Z/github.com/timerd/timerd/api/timerd/v1;timerdv1b\x06proto3"
 
 var (
@@ -3223,135 +4088,160 @@ func file_timerd_v1_timerd_proto_rawDescGZIP() []byte {
 	return file_timerd_v1_timerd_proto_rawDescData
 }
 
-var file_timerd_v1_timerd_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_timerd_v1_timerd_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_timerd_v1_timerd_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_timerd_v1_timerd_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
 var file_timerd_v1_timerd_proto_goTypes = []any{
 	(Priority)(0),              // 0: timerd.v1.Priority
 	(State)(0),                 // 1: timerd.v1.State
-	(Outcome)(0),               // 2: timerd.v1.Outcome
-	(IfExists)(0),              // 3: timerd.v1.IfExists
-	(*ScheduleRequest)(nil),    // 4: timerd.v1.ScheduleRequest
-	(*Options)(nil),            // 5: timerd.v1.Options
-	(*ScheduleResponse)(nil),   // 6: timerd.v1.ScheduleResponse
-	(*RescheduleRequest)(nil),  // 7: timerd.v1.RescheduleRequest
-	(*RescheduleResponse)(nil), // 8: timerd.v1.RescheduleResponse
-	(*StopRequest)(nil),        // 9: timerd.v1.StopRequest
-	(*StopResponse)(nil),       // 10: timerd.v1.StopResponse
-	(*WatchRequest)(nil),       // 11: timerd.v1.WatchRequest
-	(*WatchResponse)(nil),      // 12: timerd.v1.WatchResponse
-	(*Firing)(nil),             // 13: timerd.v1.Firing
-	(*Receipt)(nil),            // 14: timerd.v1.Receipt
-	(*AckRequest)(nil),         // 15: timerd.v1.AckRequest
-	(*AckResponse)(nil),        // 16: timerd.v1.AckResponse
-	(*NackRequest)(nil),        // 17: timerd.v1.NackRequest
-	(*NackResponse)(nil),       // 18: timerd.v1.NackResponse
-	(*SnoozeRequest)(nil),      // 19: timerd.v1.SnoozeRequest
-	(*SnoozeResponse)(nil),     // 20: timerd.v1.SnoozeResponse
-	(*ExtendRequest)(nil),      // 21: timerd.v1.ExtendRequest
-	(*ExtendResponse)(nil),     // 22: timerd.v1.ExtendResponse
-	(*ReleaseRequest)(nil),     // 23: timerd.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),    // 24: timerd.v1.ReleaseResponse
-	(*BatchRequest)(nil),       // 25: timerd.v1.BatchRequest
-	(*BatchResponse)(nil),      // 26: timerd.v1.BatchResponse
-	(*Error)(nil),              // 27: timerd.v1.Error
-	(*Timer)(nil),              // 28: timerd.v1.Timer
-	(*GetRequest)(nil),         // 29: timerd.v1.GetRequest
-	(*GetResponse)(nil),        // 30: timerd.v1.GetResponse
-	(*Filter)(nil),             // 31: timerd.v1.Filter
-	(*ListRequest)(nil),        // 32: timerd.v1.ListRequest
-	(*ListResponse)(nil),       // 33: timerd.v1.ListResponse
-	(*PurgeRequest)(nil),       // 34: timerd.v1.PurgeRequest
-	(*PurgeResponse)(nil),      // 35: timerd.v1.PurgeResponse
-	(*PauseRequest)(nil),       // 36: timerd.v1.PauseRequest
-	(*PauseResponse)(nil),      // 37: timerd.v1.PauseResponse
-	(*StatsRequest)(nil),       // 38: timerd.v1.StatsRequest
-	(*StatsResponse)(nil),      // 39: timerd.v1.StatsResponse
-	(*NodeStats)(nil),          // 40: timerd.v1.NodeStats
-	(*QueueStats)(nil),         // 41: timerd.v1.QueueStats
-	(*ShardStats)(nil),         // 42: timerd.v1.ShardStats
+	(Ending)(0),                // 2: timerd.v1.Ending
+	(Outcome)(0),               // 3: timerd.v1.Outcome
+	(IfExists)(0),              // 4: timerd.v1.IfExists
+	(*ScheduleRequest)(nil),    // 5: timerd.v1.ScheduleRequest
+	(*Options)(nil),            // 6: timerd.v1.Options
+	(*ScheduleResponse)(nil),   // 7: timerd.v1.ScheduleResponse
+	(*RescheduleRequest)(nil),  // 8: timerd.v1.RescheduleRequest
+	(*RescheduleResponse)(nil), // 9: timerd.v1.RescheduleResponse
+	(*StopRequest)(nil),        // 10: timerd.v1.StopRequest
+	(*StopResponse)(nil),       // 11: timerd.v1.StopResponse
+	(*WatchRequest)(nil),       // 12: timerd.v1.WatchRequest
+	(*WatchResponse)(nil),      // 13: timerd.v1.WatchResponse
+	(*Firing)(nil),             // 14: timerd.v1.Firing
+	(*Receipt)(nil),            // 15: timerd.v1.Receipt
+	(*AckRequest)(nil),         // 16: timerd.v1.AckRequest
+	(*AckResponse)(nil),        // 17: timerd.v1.AckResponse
+	(*NackRequest)(nil),        // 18: timerd.v1.NackRequest
+	(*NackResponse)(nil),       // 19: timerd.v1.NackResponse
+	(*SnoozeRequest)(nil),      // 20: timerd.v1.SnoozeRequest
+	(*SnoozeResponse)(nil),     // 21: timerd.v1.SnoozeResponse
+	(*ExtendRequest)(nil),      // 22: timerd.v1.ExtendRequest
+	(*ExtendResponse)(nil),     // 23: timerd.v1.ExtendResponse
+	(*ReleaseRequest)(nil),     // 24: timerd.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),    // 25: timerd.v1.ReleaseResponse
+	(*BatchRequest)(nil),       // 26: timerd.v1.BatchRequest
+	(*BatchResponse)(nil),      // 27: timerd.v1.BatchResponse
+	(*Error)(nil),              // 28: timerd.v1.Error
+	(*Timer)(nil),              // 29: timerd.v1.Timer
+	(*GetRequest)(nil),         // 30: timerd.v1.GetRequest
+	(*GetResponse)(nil),        // 31: timerd.v1.GetResponse
+	(*PreviewRequest)(nil),     // 32: timerd.v1.PreviewRequest
+	(*PreviewResponse)(nil),    // 33: timerd.v1.PreviewResponse
+	(*Filter)(nil),             // 34: timerd.v1.Filter
+	(*ListRequest)(nil),        // 35: timerd.v1.ListRequest
+	(*ListResponse)(nil),       // 36: timerd.v1.ListResponse
+	(*PurgeRequest)(nil),       // 37: timerd.v1.PurgeRequest
+	(*PurgeResponse)(nil),      // 38: timerd.v1.PurgeResponse
+	(*PauseRequest)(nil),       // 39: timerd.v1.PauseRequest
+	(*PauseResponse)(nil),      // 40: timerd.v1.PauseResponse
+	(*QueueSettings)(nil),      // 41: timerd.v1.QueueSettings
+	(*Webhook)(nil),            // 42: timerd.v1.Webhook
+	(*ConfigureRequest)(nil),   // 43: timerd.v1.ConfigureRequest
+	(*ConfigureResponse)(nil),  // 44: timerd.v1.ConfigureResponse
+	(*StatsRequest)(nil),       // 45: timerd.v1.StatsRequest
+	(*StatsResponse)(nil),      // 46: timerd.v1.StatsResponse
+	(*NodeStats)(nil),          // 47: timerd.v1.NodeStats
+	(*QueueStats)(nil),         // 48: timerd.v1.QueueStats
+	(*ShardStats)(nil),         // 49: timerd.v1.ShardStats
+	nil,                        // 50: timerd.v1.ScheduleRequest.HeadersEntry
+	nil,                        // 51: timerd.v1.Firing.HeadersEntry
+	nil,                        // 52: timerd.v1.Timer.HeadersEntry
+	nil,                        // 53: timerd.v1.Webhook.HeadersEntry
 }
 var file_timerd_v1_timerd_proto_depIdxs = []int32{
-	3,  // 0: timerd.v1.ScheduleRequest.if_exists:type_name -> timerd.v1.IfExists
-	5,  // 1: timerd.v1.ScheduleRequest.options:type_name -> timerd.v1.Options
-	0,  // 2: timerd.v1.Options.priority:type_name -> timerd.v1.Priority
-	2,  // 3: timerd.v1.ScheduleResponse.previous:type_name -> timerd.v1.Outcome
-	1,  // 4: timerd.v1.ScheduleResponse.state:type_name -> timerd.v1.State
-	2,  // 5: timerd.v1.RescheduleResponse.outcome:type_name -> timerd.v1.Outcome
-	2,  // 6: timerd.v1.StopResponse.outcome:type_name -> timerd.v1.Outcome
-	13, // 7: timerd.v1.WatchResponse.firings:type_name -> timerd.v1.Firing
-	14, // 8: timerd.v1.AckRequest.receipts:type_name -> timerd.v1.Receipt
-	14, // 9: timerd.v1.AckResponse.stale:type_name -> timerd.v1.Receipt
-	14, // 10: timerd.v1.NackRequest.receipt:type_name -> timerd.v1.Receipt
-	14, // 11: timerd.v1.SnoozeRequest.receipt:type_name -> timerd.v1.Receipt
-	14, // 12: timerd.v1.ExtendRequest.receipts:type_name -> timerd.v1.Receipt
-	14, // 13: timerd.v1.ExtendResponse.stale:type_name -> timerd.v1.Receipt
-	14, // 14: timerd.v1.ExtendResponse.revoked:type_name -> timerd.v1.Receipt
-	14, // 15: timerd.v1.ReleaseRequest.receipts:type_name -> timerd.v1.Receipt
-	14, // 16: timerd.v1.ReleaseResponse.stale:type_name -> timerd.v1.Receipt
-	4,  // 17: timerd.v1.BatchRequest.schedules:type_name -> timerd.v1.ScheduleRequest
-	7,  // 18: timerd.v1.BatchRequest.reschedules:type_name -> timerd.v1.RescheduleRequest
-	9,  // 19: timerd.v1.BatchRequest.stops:type_name -> timerd.v1.StopRequest
-	15, // 20: timerd.v1.BatchRequest.acks:type_name -> timerd.v1.AckRequest
-	17, // 21: timerd.v1.BatchRequest.nacks:type_name -> timerd.v1.NackRequest
-	19, // 22: timerd.v1.BatchRequest.snoozes:type_name -> timerd.v1.SnoozeRequest
-	21, // 23: timerd.v1.BatchRequest.extends:type_name -> timerd.v1.ExtendRequest
-	28, // 24: timerd.v1.BatchRequest.restores:type_name -> timerd.v1.Timer
-	23, // 25: timerd.v1.BatchRequest.releases:type_name -> timerd.v1.ReleaseRequest
-	6,  // 26: timerd.v1.BatchResponse.schedules:type_name -> timerd.v1.ScheduleResponse
-	8,  // 27: timerd.v1.BatchResponse.reschedules:type_name -> timerd.v1.RescheduleResponse
-	10, // 28: timerd.v1.BatchResponse.stops:type_name -> timerd.v1.StopResponse
-	16, // 29: timerd.v1.BatchResponse.acks:type_name -> timerd.v1.AckResponse
-	18, // 30: timerd.v1.BatchResponse.nacks:type_name -> timerd.v1.NackResponse
-	20, // 31: timerd.v1.BatchResponse.snoozes:type_name -> timerd.v1.SnoozeResponse
-	22, // 32: timerd.v1.BatchResponse.extends:type_name -> timerd.v1.ExtendResponse
-	6,  // 33: timerd.v1.BatchResponse.restores:type_name -> timerd.v1.ScheduleResponse
-	24, // 34: timerd.v1.BatchResponse.releases:type_name -> timerd.v1.ReleaseResponse
-	27, // 35: timerd.v1.BatchResponse.errors:type_name -> timerd.v1.Error
-	1,  // 36: timerd.v1.Timer.state:type_name -> timerd.v1.State
-	5,  // 37: timerd.v1.Timer.options:type_name -> timerd.v1.Options
-	28, // 38: timerd.v1.GetResponse.timer:type_name -> timerd.v1.Timer
-	1,  // 39: timerd.v1.Filter.state:type_name -> timerd.v1.State
-	31, // 40: timerd.v1.ListRequest.filter:type_name -> timerd.v1.Filter
-	28, // 41: timerd.v1.ListResponse.timers:type_name -> timerd.v1.Timer
-	31, // 42: timerd.v1.PurgeRequest.filter:type_name -> timerd.v1.Filter
-	41, // 43: timerd.v1.StatsResponse.queues:type_name -> timerd.v1.QueueStats
-	42, // 44: timerd.v1.StatsResponse.shards:type_name -> timerd.v1.ShardStats
-	40, // 45: timerd.v1.StatsResponse.nodes:type_name -> timerd.v1.NodeStats
-	4,  // 46: timerd.v1.TimerService.Schedule:input_type -> timerd.v1.ScheduleRequest
-	7,  // 47: timerd.v1.TimerService.Reschedule:input_type -> timerd.v1.RescheduleRequest
-	9,  // 48: timerd.v1.TimerService.Stop:input_type -> timerd.v1.StopRequest
-	11, // 49: timerd.v1.TimerService.Watch:input_type -> timerd.v1.WatchRequest
-	15, // 50: timerd.v1.TimerService.Ack:input_type -> timerd.v1.AckRequest
-	17, // 51: timerd.v1.TimerService.Nack:input_type -> timerd.v1.NackRequest
-	19, // 52: timerd.v1.TimerService.Snooze:input_type -> timerd.v1.SnoozeRequest
-	21, // 53: timerd.v1.TimerService.Extend:input_type -> timerd.v1.ExtendRequest
-	23, // 54: timerd.v1.TimerService.Release:input_type -> timerd.v1.ReleaseRequest
-	25, // 55: timerd.v1.TimerService.Batch:input_type -> timerd.v1.BatchRequest
-	29, // 56: timerd.v1.TimerService.Get:input_type -> timerd.v1.GetRequest
-	32, // 57: timerd.v1.TimerService.List:input_type -> timerd.v1.ListRequest
-	34, // 58: timerd.v1.TimerService.Purge:input_type -> timerd.v1.PurgeRequest
-	36, // 59: timerd.v1.TimerService.Pause:input_type -> timerd.v1.PauseRequest
-	38, // 60: timerd.v1.TimerService.Stats:input_type -> timerd.v1.StatsRequest
-	6,  // 61: timerd.v1.TimerService.Schedule:output_type -> timerd.v1.ScheduleResponse
-	8,  // 62: timerd.v1.TimerService.Reschedule:output_type -> timerd.v1.RescheduleResponse
-	10, // 63: timerd.v1.TimerService.Stop:output_type -> timerd.v1.StopResponse
-	12, // 64: timerd.v1.TimerService.Watch:output_type -> timerd.v1.WatchResponse
-	16, // 65: timerd.v1.TimerService.Ack:output_type -> timerd.v1.AckResponse
-	18, // 66: timerd.v1.TimerService.Nack:output_type -> timerd.v1.NackResponse
-	20, // 67: timerd.v1.TimerService.Snooze:output_type -> timerd.v1.SnoozeResponse
-	22, // 68: timerd.v1.TimerService.Extend:output_type -> timerd.v1.ExtendResponse
-	24, // 69: timerd.v1.TimerService.Release:output_type -> timerd.v1.ReleaseResponse
-	26, // 70: timerd.v1.TimerService.Batch:output_type -> timerd.v1.BatchResponse
-	30, // 71: timerd.v1.TimerService.Get:output_type -> timerd.v1.GetResponse
-	33, // 72: timerd.v1.TimerService.List:output_type -> timerd.v1.ListResponse
-	35, // 73: timerd.v1.TimerService.Purge:output_type -> timerd.v1.PurgeResponse
-	37, // 74: timerd.v1.TimerService.Pause:output_type -> timerd.v1.PauseResponse
-	39, // 75: timerd.v1.TimerService.Stats:output_type -> timerd.v1.StatsResponse
-	61, // [61:76] is the sub-list for method output_type
-	46, // [46:61] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	4,  // 0: timerd.v1.ScheduleRequest.if_exists:type_name -> timerd.v1.IfExists
+	6,  // 1: timerd.v1.ScheduleRequest.options:type_name -> timerd.v1.Options
+	50, // 2: timerd.v1.ScheduleRequest.headers:type_name -> timerd.v1.ScheduleRequest.HeadersEntry
+	0,  // 3: timerd.v1.Options.priority:type_name -> timerd.v1.Priority
+	3,  // 4: timerd.v1.ScheduleResponse.previous:type_name -> timerd.v1.Outcome
+	1,  // 5: timerd.v1.ScheduleResponse.state:type_name -> timerd.v1.State
+	3,  // 6: timerd.v1.RescheduleResponse.outcome:type_name -> timerd.v1.Outcome
+	3,  // 7: timerd.v1.StopResponse.outcome:type_name -> timerd.v1.Outcome
+	14, // 8: timerd.v1.WatchResponse.firings:type_name -> timerd.v1.Firing
+	51, // 9: timerd.v1.Firing.headers:type_name -> timerd.v1.Firing.HeadersEntry
+	15, // 10: timerd.v1.AckRequest.receipts:type_name -> timerd.v1.Receipt
+	15, // 11: timerd.v1.AckResponse.stale:type_name -> timerd.v1.Receipt
+	15, // 12: timerd.v1.NackRequest.receipt:type_name -> timerd.v1.Receipt
+	15, // 13: timerd.v1.SnoozeRequest.receipt:type_name -> timerd.v1.Receipt
+	15, // 14: timerd.v1.ExtendRequest.receipts:type_name -> timerd.v1.Receipt
+	15, // 15: timerd.v1.ExtendResponse.stale:type_name -> timerd.v1.Receipt
+	15, // 16: timerd.v1.ExtendResponse.revoked:type_name -> timerd.v1.Receipt
+	15, // 17: timerd.v1.ReleaseRequest.receipts:type_name -> timerd.v1.Receipt
+	15, // 18: timerd.v1.ReleaseResponse.stale:type_name -> timerd.v1.Receipt
+	5,  // 19: timerd.v1.BatchRequest.schedules:type_name -> timerd.v1.ScheduleRequest
+	8,  // 20: timerd.v1.BatchRequest.reschedules:type_name -> timerd.v1.RescheduleRequest
+	10, // 21: timerd.v1.BatchRequest.stops:type_name -> timerd.v1.StopRequest
+	16, // 22: timerd.v1.BatchRequest.acks:type_name -> timerd.v1.AckRequest
+	18, // 23: timerd.v1.BatchRequest.nacks:type_name -> timerd.v1.NackRequest
+	20, // 24: timerd.v1.BatchRequest.snoozes:type_name -> timerd.v1.SnoozeRequest
+	22, // 25: timerd.v1.BatchRequest.extends:type_name -> timerd.v1.ExtendRequest
+	29, // 26: timerd.v1.BatchRequest.restores:type_name -> timerd.v1.Timer
+	24, // 27: timerd.v1.BatchRequest.releases:type_name -> timerd.v1.ReleaseRequest
+	7,  // 28: timerd.v1.BatchResponse.schedules:type_name -> timerd.v1.ScheduleResponse
+	9,  // 29: timerd.v1.BatchResponse.reschedules:type_name -> timerd.v1.RescheduleResponse
+	11, // 30: timerd.v1.BatchResponse.stops:type_name -> timerd.v1.StopResponse
+	17, // 31: timerd.v1.BatchResponse.acks:type_name -> timerd.v1.AckResponse
+	19, // 32: timerd.v1.BatchResponse.nacks:type_name -> timerd.v1.NackResponse
+	21, // 33: timerd.v1.BatchResponse.snoozes:type_name -> timerd.v1.SnoozeResponse
+	23, // 34: timerd.v1.BatchResponse.extends:type_name -> timerd.v1.ExtendResponse
+	7,  // 35: timerd.v1.BatchResponse.restores:type_name -> timerd.v1.ScheduleResponse
+	25, // 36: timerd.v1.BatchResponse.releases:type_name -> timerd.v1.ReleaseResponse
+	28, // 37: timerd.v1.BatchResponse.errors:type_name -> timerd.v1.Error
+	1,  // 38: timerd.v1.Timer.state:type_name -> timerd.v1.State
+	6,  // 39: timerd.v1.Timer.options:type_name -> timerd.v1.Options
+	52, // 40: timerd.v1.Timer.headers:type_name -> timerd.v1.Timer.HeadersEntry
+	2,  // 41: timerd.v1.Timer.ending:type_name -> timerd.v1.Ending
+	29, // 42: timerd.v1.GetResponse.timer:type_name -> timerd.v1.Timer
+	5,  // 43: timerd.v1.PreviewRequest.schedule:type_name -> timerd.v1.ScheduleRequest
+	1,  // 44: timerd.v1.Filter.state:type_name -> timerd.v1.State
+	34, // 45: timerd.v1.ListRequest.filter:type_name -> timerd.v1.Filter
+	29, // 46: timerd.v1.ListResponse.timers:type_name -> timerd.v1.Timer
+	34, // 47: timerd.v1.PurgeRequest.filter:type_name -> timerd.v1.Filter
+	42, // 48: timerd.v1.QueueSettings.webhook:type_name -> timerd.v1.Webhook
+	53, // 49: timerd.v1.Webhook.headers:type_name -> timerd.v1.Webhook.HeadersEntry
+	41, // 50: timerd.v1.ConfigureRequest.settings:type_name -> timerd.v1.QueueSettings
+	41, // 51: timerd.v1.ConfigureResponse.settings:type_name -> timerd.v1.QueueSettings
+	48, // 52: timerd.v1.StatsResponse.queues:type_name -> timerd.v1.QueueStats
+	49, // 53: timerd.v1.StatsResponse.shards:type_name -> timerd.v1.ShardStats
+	47, // 54: timerd.v1.StatsResponse.nodes:type_name -> timerd.v1.NodeStats
+	41, // 55: timerd.v1.QueueStats.settings:type_name -> timerd.v1.QueueSettings
+	5,  // 56: timerd.v1.TimerService.Schedule:input_type -> timerd.v1.ScheduleRequest
+	8,  // 57: timerd.v1.TimerService.Reschedule:input_type -> timerd.v1.RescheduleRequest
+	10, // 58: timerd.v1.TimerService.Stop:input_type -> timerd.v1.StopRequest
+	12, // 59: timerd.v1.TimerService.Watch:input_type -> timerd.v1.WatchRequest
+	16, // 60: timerd.v1.TimerService.Ack:input_type -> timerd.v1.AckRequest
+	18, // 61: timerd.v1.TimerService.Nack:input_type -> timerd.v1.NackRequest
+	20, // 62: timerd.v1.TimerService.Snooze:input_type -> timerd.v1.SnoozeRequest
+	22, // 63: timerd.v1.TimerService.Extend:input_type -> timerd.v1.ExtendRequest
+	24, // 64: timerd.v1.TimerService.Release:input_type -> timerd.v1.ReleaseRequest
+	26, // 65: timerd.v1.TimerService.Batch:input_type -> timerd.v1.BatchRequest
+	30, // 66: timerd.v1.TimerService.Get:input_type -> timerd.v1.GetRequest
+	32, // 67: timerd.v1.TimerService.Preview:input_type -> timerd.v1.PreviewRequest
+	35, // 68: timerd.v1.TimerService.List:input_type -> timerd.v1.ListRequest
+	37, // 69: timerd.v1.TimerService.Purge:input_type -> timerd.v1.PurgeRequest
+	39, // 70: timerd.v1.TimerService.Pause:input_type -> timerd.v1.PauseRequest
+	43, // 71: timerd.v1.TimerService.Configure:input_type -> timerd.v1.ConfigureRequest
+	45, // 72: timerd.v1.TimerService.Stats:input_type -> timerd.v1.StatsRequest
+	7,  // 73: timerd.v1.TimerService.Schedule:output_type -> timerd.v1.ScheduleResponse
+	9,  // 74: timerd.v1.TimerService.Reschedule:output_type -> timerd.v1.RescheduleResponse
+	11, // 75: timerd.v1.TimerService.Stop:output_type -> timerd.v1.StopResponse
+	13, // 76: timerd.v1.TimerService.Watch:output_type -> timerd.v1.WatchResponse
+	17, // 77: timerd.v1.TimerService.Ack:output_type -> timerd.v1.AckResponse
+	19, // 78: timerd.v1.TimerService.Nack:output_type -> timerd.v1.NackResponse
+	21, // 79: timerd.v1.TimerService.Snooze:output_type -> timerd.v1.SnoozeResponse
+	23, // 80: timerd.v1.TimerService.Extend:output_type -> timerd.v1.ExtendResponse
+	25, // 81: timerd.v1.TimerService.Release:output_type -> timerd.v1.ReleaseResponse
+	27, // 82: timerd.v1.TimerService.Batch:output_type -> timerd.v1.BatchResponse
+	31, // 83: timerd.v1.TimerService.Get:output_type -> timerd.v1.GetResponse
+	33, // 84: timerd.v1.TimerService.Preview:output_type -> timerd.v1.PreviewResponse
+	36, // 85: timerd.v1.TimerService.List:output_type -> timerd.v1.ListResponse
+	38, // 86: timerd.v1.TimerService.Purge:output_type -> timerd.v1.PurgeResponse
+	40, // 87: timerd.v1.TimerService.Pause:output_type -> timerd.v1.PauseResponse
+	44, // 88: timerd.v1.TimerService.Configure:output_type -> timerd.v1.ConfigureResponse
+	46, // 89: timerd.v1.TimerService.Stats:output_type -> timerd.v1.StatsResponse
+	73, // [73:90] is the sub-list for method output_type
+	56, // [56:73] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_timerd_v1_timerd_proto_init() }
@@ -3362,13 +4252,14 @@ func file_timerd_v1_timerd_proto_init() {
 	file_timerd_v1_timerd_proto_msgTypes[0].OneofWrappers = []any{}
 	file_timerd_v1_timerd_proto_msgTypes[3].OneofWrappers = []any{}
 	file_timerd_v1_timerd_proto_msgTypes[15].OneofWrappers = []any{}
+	file_timerd_v1_timerd_proto_msgTypes[36].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_timerd_v1_timerd_proto_rawDesc), len(file_timerd_v1_timerd_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   39,
+			NumEnums:      5,
+			NumMessages:   49,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

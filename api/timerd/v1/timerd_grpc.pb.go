@@ -30,9 +30,11 @@ const (
 	TimerService_Release_FullMethodName    = "/timerd.v1.TimerService/Release"
 	TimerService_Batch_FullMethodName      = "/timerd.v1.TimerService/Batch"
 	TimerService_Get_FullMethodName        = "/timerd.v1.TimerService/Get"
+	TimerService_Preview_FullMethodName    = "/timerd.v1.TimerService/Preview"
 	TimerService_List_FullMethodName       = "/timerd.v1.TimerService/List"
 	TimerService_Purge_FullMethodName      = "/timerd.v1.TimerService/Purge"
 	TimerService_Pause_FullMethodName      = "/timerd.v1.TimerService/Pause"
+	TimerService_Configure_FullMethodName  = "/timerd.v1.TimerService/Configure"
 	TimerService_Stats_FullMethodName      = "/timerd.v1.TimerService/Stats"
 )
 
@@ -77,12 +79,16 @@ type TimerServiceClient interface {
 	Batch(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[BatchRequest, BatchResponse], error)
 	// Get returns one timer, or NOT_FOUND.
 	Get(ctx context.Context, in *GetRequest, opts ...grpc.CallOption) (*GetResponse, error)
+	// Preview returns the ticks that a Schedule would have, and schedules nothing.
+	Preview(ctx context.Context, in *PreviewRequest, opts ...grpc.CallOption) (*PreviewResponse, error)
 	// List pages through a queue's timers.
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListResponse, error)
 	// Purge removes every timer of a queue that matches a filter, in any state.
 	Purge(ctx context.Context, in *PurgeRequest, opts ...grpc.CallOption) (*PurgeResponse, error)
 	// Pause holds back or resumes a queue's firings. Everything else goes on.
 	Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*PauseResponse, error)
+	// Configure changes the settings of a queue that it names, and returns them all.
+	Configure(ctx context.Context, in *ConfigureRequest, opts ...grpc.CallOption) (*ConfigureResponse, error)
 	// Stats reports the queues of the whole cluster, and the shards of the node that answers.
 	Stats(ctx context.Context, in *StatsRequest, opts ...grpc.CallOption) (*StatsResponse, error)
 }
@@ -217,6 +223,16 @@ func (c *timerServiceClient) Get(ctx context.Context, in *GetRequest, opts ...gr
 	return out, nil
 }
 
+func (c *timerServiceClient) Preview(ctx context.Context, in *PreviewRequest, opts ...grpc.CallOption) (*PreviewResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PreviewResponse)
+	err := c.cc.Invoke(ctx, TimerService_Preview_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *timerServiceClient) List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListResponse)
@@ -241,6 +257,16 @@ func (c *timerServiceClient) Pause(ctx context.Context, in *PauseRequest, opts .
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(PauseResponse)
 	err := c.cc.Invoke(ctx, TimerService_Pause_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *timerServiceClient) Configure(ctx context.Context, in *ConfigureRequest, opts ...grpc.CallOption) (*ConfigureResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ConfigureResponse)
+	err := c.cc.Invoke(ctx, TimerService_Configure_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -298,12 +324,16 @@ type TimerServiceServer interface {
 	Batch(grpc.BidiStreamingServer[BatchRequest, BatchResponse]) error
 	// Get returns one timer, or NOT_FOUND.
 	Get(context.Context, *GetRequest) (*GetResponse, error)
+	// Preview returns the ticks that a Schedule would have, and schedules nothing.
+	Preview(context.Context, *PreviewRequest) (*PreviewResponse, error)
 	// List pages through a queue's timers.
 	List(context.Context, *ListRequest) (*ListResponse, error)
 	// Purge removes every timer of a queue that matches a filter, in any state.
 	Purge(context.Context, *PurgeRequest) (*PurgeResponse, error)
 	// Pause holds back or resumes a queue's firings. Everything else goes on.
 	Pause(context.Context, *PauseRequest) (*PauseResponse, error)
+	// Configure changes the settings of a queue that it names, and returns them all.
+	Configure(context.Context, *ConfigureRequest) (*ConfigureResponse, error)
 	// Stats reports the queues of the whole cluster, and the shards of the node that answers.
 	Stats(context.Context, *StatsRequest) (*StatsResponse, error)
 	mustEmbedUnimplementedTimerServiceServer()
@@ -349,6 +379,9 @@ func (UnimplementedTimerServiceServer) Batch(grpc.BidiStreamingServer[BatchReque
 func (UnimplementedTimerServiceServer) Get(context.Context, *GetRequest) (*GetResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Get not implemented")
 }
+func (UnimplementedTimerServiceServer) Preview(context.Context, *PreviewRequest) (*PreviewResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Preview not implemented")
+}
 func (UnimplementedTimerServiceServer) List(context.Context, *ListRequest) (*ListResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method List not implemented")
 }
@@ -357,6 +390,9 @@ func (UnimplementedTimerServiceServer) Purge(context.Context, *PurgeRequest) (*P
 }
 func (UnimplementedTimerServiceServer) Pause(context.Context, *PauseRequest) (*PauseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Pause not implemented")
+}
+func (UnimplementedTimerServiceServer) Configure(context.Context, *ConfigureRequest) (*ConfigureResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Configure not implemented")
 }
 func (UnimplementedTimerServiceServer) Stats(context.Context, *StatsRequest) (*StatsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Stats not implemented")
@@ -562,6 +598,24 @@ func _TimerService_Get_Handler(srv interface{}, ctx context.Context, dec func(in
 	return interceptor(ctx, in, info, handler)
 }
 
+func _TimerService_Preview_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PreviewRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TimerServiceServer).Preview(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TimerService_Preview_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TimerServiceServer).Preview(ctx, req.(*PreviewRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _TimerService_List_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListRequest)
 	if err := dec(in); err != nil {
@@ -612,6 +666,24 @@ func _TimerService_Pause_Handler(srv interface{}, ctx context.Context, dec func(
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(TimerServiceServer).Pause(ctx, req.(*PauseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _TimerService_Configure_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ConfigureRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TimerServiceServer).Configure(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TimerService_Configure_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TimerServiceServer).Configure(ctx, req.(*ConfigureRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -678,6 +750,10 @@ var TimerService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _TimerService_Get_Handler,
 		},
 		{
+			MethodName: "Preview",
+			Handler:    _TimerService_Preview_Handler,
+		},
+		{
 			MethodName: "List",
 			Handler:    _TimerService_List_Handler,
 		},
@@ -688,6 +764,10 @@ var TimerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Pause",
 			Handler:    _TimerService_Pause_Handler,
+		},
+		{
+			MethodName: "Configure",
+			Handler:    _TimerService_Configure_Handler,
 		},
 		{
 			MethodName: "Stats",
