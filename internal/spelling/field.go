@@ -103,6 +103,7 @@ var (
 	zeroFraction = regexp.MustCompile(`[.,](0{1,2}|0{4,})$`)
 	// One comma or dot could be a decimal mark, so only two or more count as grouping.
 	grouped  = regexp.MustCompile(`^\d{1,3}(([,.]\d{3}){2,}|([\pZ'’]\d{3})+)$`)
+	oneGroup = regexp.MustCompile(`^\d{1,3}[,.]\d{3}$`)
 	nonDigit = regexp.MustCompile(`\D`)
 	exponent = regexp.MustCompile(`^[\d.,]+[eE]\+?\d+$`)
 )
@@ -121,6 +122,8 @@ func parseWhole[N uint32 | uint64 | int64](text string, to *N) error {
 		return nil
 	case exponent.MatchString(text):
 		return fmt.Errorf("%.40q may have been rounded by a spreadsheet; save the column with all its digits", text)
+	case oneGroup.MatchString(text):
+		return fmt.Errorf("%q may have a decimal mark or a mark for thousands; write a whole number with digits alone", text)
 	}
 	return fmt.Errorf("%.40q is not a whole number such as 5 or 1000, or is too large", text)
 }

@@ -69,13 +69,15 @@ func (r *Reader) Read(in io.Reader) error {
 		return r.readLines(text)
 	}
 	layout, err := r.findHeader(head)
-	if err != nil && bytes.Contains(head, []byte("\n{\"")) { // JSON Lines with a bad first line
+	switch {
+	case err == nil:
+		return r.readTable(text, layout)
+	case bytes.Contains(head, []byte("\n{\"")): // JSON Lines with a bad first line
 		return r.readLines(text)
+	case bytes.Contains(head, []byte("\n[")):
+		return fmt.Errorf("it starts with %.40q; remove what stands before the JSON", first)
 	}
-	if err != nil {
-		return err
-	}
-	return r.readTable(text, layout)
+	return err
 }
 
 // A recordLimit fails once a single record has taken more than maxRecord bytes.

@@ -65,6 +65,7 @@ func TestFilesAsPeopleSaveThemReadAlike(t *testing.T) {
 func TestWhatCannotBeReadIsNamed(t *testing.T) {
 	for file, want := range map[string]string{
 		"a,1s\nb,2s\n":                         "no header has an id column",
+		"// mine\n[]":                          "before the JSON",
 		"hello\n":                              "not JSON, nor a table",
 		"id,in,In\na,1s,2s\n":                  "two columns are in",
 		"id,in\ra,1s\r":                        "carriage return",

@@ -103,6 +103,9 @@ func explainNumber(s string) error {
 	if len(s) == 13 && !strings.Contains(s, ".") {
 		return fmt.Errorf("is a bare number; for Unix milliseconds write @%s.%s, or give it as at_ms", s[:10], s[10:])
 	}
+	if whole, _, _ := strings.Cut(s, "."); len(whole) == 5 {
+		return fmt.Errorf("is a bare number; if it is a spreadsheet's date, format the column as 2027-03-01 09:00, or write %.20ss as a delay (in)", s)
+	}
 	return fmt.Errorf("is a bare number; write @%.20s for Unix seconds, %.20[1]ss as a delay (in), or a date as 2027-03-01", s)
 }
 

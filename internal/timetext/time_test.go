@@ -92,6 +92,7 @@ func TestTimesAreReadOrRefusedButNeverGuessed(t *testing.T) {
 		"2027-03-01 09:00:00 IST": "!is in IST",
 		"2027-07-01 09:00:00 CET": "!on CEST",
 		"tomorrow":                "!needs a time of day",
+		"47543.375":               "!a spreadsheet's date",
 		"1893456000":              "!@1893456000 for Unix seconds",
 		"1893456000123":           "!@1893456000.123",
 		"@1893456000123":          "!@1893456000.123",
