@@ -104,11 +104,11 @@ func (h *Heap[T]) Reveal() {
 }
 
 // maybeShrink leaves enough room that a heap of wavering length does not
-// allocate at each turn.
+// allocate at each turn, even if it loses a quarter of its entries, as in a sweep.
 func (a *pages[T]) maybeShrink() {
 	used := a.n + root
 	if last := len(a.rest) - 1; last >= 0 {
-		if a.capacity()-used > pageSize+pageSize/2 {
+		if a.capacity()-used > pageSize+pageSize/2+used/3 {
 			a.rest[last] = nil
 			a.rest = a.rest[:last]
 		}

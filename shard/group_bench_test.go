@@ -92,9 +92,11 @@ func BenchmarkCollect(b *testing.B) {
 		b.Run(source, func(b *testing.B) {
 			group := shard.NewGroup(newSet(b), func([]*shard.Slot[record]) {})
 			for range 10 * million / 500 {
-				slots := make([]shard.Slot[record], 500)
+				var slots []shard.Slot[record]
 				if source == "NewSlots" {
 					slots = group.NewSlots(500)
+				} else {
+					slots = make([]shard.Slot[record], 500)
 				}
 				for i := range slots {
 					group.StartApart(&slots[i], int64(distant()), 0)

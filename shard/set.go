@@ -43,8 +43,9 @@ type Set struct {
 
 	contextTimers sync.Pool // of stopped *contextTimer
 
-	groups groups
-	pins   pins
+	groups       groups
+	pausedSweeps atomic.Int32
+	pins         pins
 }
 
 // Option configures a Set.

@@ -29,17 +29,18 @@ type shard struct {
 	heldCallback atomic.Bool // see noteHeldCallback
 	_            [64]byte    // Stop and Reset read the fields above without mu
 
-	mu        sync.Mutex // guards what follows, but for heap.Stop and heap.Postpone
-	closed    bool
-	wakeAt    int64  // what fireAlarm is set to, while there is no worker
-	hastened  int    // times that Start has moved fireAlarm since it rang
-	working   bool   // a worker is on duty, and will set fireAlarm when it ends
-	calling   bool   // it is making the calls of a batch, and may be relieved
-	batch     *batch // that worker's, or the next one's
-	overruns  int    // batches in a row that have overrun
-	sweepAt   int64  // when to sweep however few the zombies; Never if there are none
-	sweepTime time.Duration
-	heap      zombie.Heap
+	mu          sync.Mutex // guards what follows, but for heap.Stop and heap.Postpone
+	closed      bool
+	wakeAt      int64  // what fireAlarm is set to, while there is no worker
+	hastened    int    // times that Start has moved fireAlarm since it rang
+	working     bool   // a worker is on duty, and will set fireAlarm when it ends
+	calling     bool   // it is making the calls of a batch, and may be relieved
+	batch       *batch // that worker's, or the next one's
+	overruns    int    // batches in a row that have overrun
+	sweepAt     int64  // when to sweep however few the zombies; Never if there are none
+	sweepPaused bool   // between two slices of a sweep, and counted in the Set's pausedSweeps
+	sweepTime   time.Duration
+	heap        zombie.Heap
 }
 
 func newShard(s *Set, index uint16) *shard {

@@ -15,8 +15,8 @@ const (
 	// a callback. It keeps the time spent on such sweeps to about 1%.
 	callbackAge = time.Microsecond
 
-	// sweepSlice is how long the sweeper runs at a time, and how long it then
-	// rests. It is short because a worker or a request may be waiting for its P.
+	// sweepSlice is how long the sweeper runs at a time. It is short because a
+	// worker or a request may be waiting for its P.
 	sweepSlice = 200 * time.Microsecond
 )
 
@@ -35,6 +35,10 @@ func (sh *shard) noteHeldCallback() {
 func (sh *shard) sweep() {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
+	if sh.sweepPaused {
+		sh.sweepPaused = false
+		sh.set.pausedSweeps.Dec()
+	}
 	began := sh.set.Now()
 	if began >= sh.sweepAt && !sh.heap.Sweeping() {
 		sh.sweepAt = Never
@@ -52,10 +56,18 @@ func (sh *shard) sweep() {
 	sh.sweepTime += time.Duration(now - began)
 	sh.maybeSleepOn()
 	if sh.heap.Sweeping() {
-		sh.sweepAlarm.Set(after(now, sweepSlice))
+		sh.pauseSweep(now)
 		return
 	}
 	sh.planSweep()
+}
+
+// pauseSweep rests for longer than a slice of every other sweep takes. Sweeps that
+// filled each other's rests could keep their P from other goroutines for 20 ms.
+func (sh *shard) pauseSweep(now int64) {
+	sh.sweepPaused = true
+	sweeps := time.Duration(sh.set.pausedSweeps.Inc())
+	sh.sweepAlarm.Set(after(now, (sweeps+1)*sweepSlice))
 }
 
 // planSweep arranges the sweeper's next ring: by the clock if there are
