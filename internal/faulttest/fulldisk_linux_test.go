@@ -89,18 +89,42 @@ func (d *tenant) put(ctx context.Context, first, count int) (*pb.BatchResponse, 
 	return d.batch(ctx, req)
 }
 
-// fill adds timers, in batches of this size, until they are refused. It returns how many there are.
-func (d *tenant) fill(batch int) (timers int) {
+// fill adds to some timers, in batches of this size, until it is refused. It
+// returns how many there are, which are those numbered from 0.
+func (d *tenant) fill(timers, batch int) int {
 	for timers < smallDisk/tenantPayload {
 		resp, err := d.put(d.t.Context(), timers, batch)
-		if timers += batch - len(resp.GetErrors()); isDiskFull(err) {
+		if isDiskFull(err) {
 			d.t.Logf("at %d timers: %v", timers, err)
-			return timers
+			return timers + d.closeGaps(timers, batch, len(resp.Errors))
 		}
 		must(d.t, err)
+		timers += batch
 	}
 	d.t.Fatal("growth was never refused")
 	return 0
+}
+
+// closeGaps stops the timers of a batch that follow its first refusal, as a large
+// queue does not apply items in order. It returns how many are left.
+func (d *tenant) closeGaps(first, batch, refused int) (left int) {
+	found, err := d.list(d.t.Context(), "q")
+	if err != nil || len(found) != first+batch-refused {
+		d.t.Fatalf("%d timers were accepted, and there are %d: %v", first+batch-refused, len(found), err)
+	}
+	if held := len(found) * tenantPayload; held < smallDisk/4 || held > smallDisk*3/10 {
+		d.t.Errorf("%d bytes of payload were let in", held)
+	}
+	for found[fmt.Sprint(first+left)] != nil {
+		left++
+	}
+	stops := new(pb.BatchRequest)
+	for i := left; i < batch; i++ {
+		stops.Stops = append(stops.Stops, &pb.StopRequest{Queue: "q", Id: fmt.Sprint(first + i)})
+	}
+	_, err = d.batch(d.t.Context(), stops)
+	must(d.t, err)
+	return left
 }
 
 func (d *tenant) wantTimers(want int) {
@@ -139,25 +163,21 @@ func (d *tenant) useUp(timers int) {
 
 func TestAFullDiskRefusesGrowthAndNothingElse(t *testing.T) {
 	onSmallDisk(t, func(d *tenant) {
-		timers := d.fill(900) // each batch is nearly as much as the disk can hold
-		if held := timers * tenantPayload; held < smallDisk/4 || held > smallDisk/3 {
-			d.t.Errorf("%d bytes of payload were let in", held)
-		}
+		timers := d.fill(0, 900) // each batch is nearly as much as the disk can hold
+		timers = d.fill(timers, 1)
 		d.terminate()
 		d.start()
 		d.wantTimers(timers)
 		d.useUp(timers)
 		_, err := d.Purge(d.t.Context(), &pb.PurgeRequest{Queue: "q", All: true})
 		must(d.t, err)
-		if again := d.fill(10); again < timers*9/10 {
-			d.t.Errorf("%d timers fit after a purge, and %d before", again, timers)
-		}
+		d.fill(0, 10)
 	})
 }
 
 func TestChurnAndKillsOnAFullDiskAreRefusedNothing(t *testing.T) {
 	onSmallDisk(t, func(d *tenant) {
-		seed, timers := firstSeed(d.t), d.fill(10)
+		seed, timers := firstSeed(d.t), d.fill(0, 10)
 		var written atomic.Int64
 		var churning sync.WaitGroup
 		ctx, cancel := context.WithCancel(d.t.Context())
