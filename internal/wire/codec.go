@@ -4,22 +4,10 @@ package wire
 import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
-
-	pb "github.com/timerd/timerd/api/timerd/v1"
 )
 
 // ConnWindow is a connection's flow-control window. Fixed windows spare each message the pings by which gRPC would size them.
 const ConnWindow = 4 << 20
-
-// Buffers has every power of two up to a whole message. gRPC's own pool gives
-// a batch of 33 KiB a buffer of 1 MiB, and clears it each time.
-var Buffers = func() mem.BufferPool {
-	var sizes []int
-	for size := 256; size <= pb.MaxMessage; size *= 2 {
-		sizes = append(sizes, size)
-	}
-	return mem.NewTieredBufferPool(sizes...)
-}()
 
 // Encode writes a message into a buffer from pool. It uses the code that vtprotobuf
 // generated, which takes a third less time, unless the message is one of gRPC's own.
