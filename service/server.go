@@ -109,7 +109,7 @@ func (s *Server) buildFront(guard *access.Guard) {
 	s.store.route(&cfg)
 	s.gateway = gateway.New(cfg)
 	s.metrics.AddClients(cfg.Admission)
-	s.grpc = grpcapi.New(grpcapi.Config{Gateway: s.gateway, Metrics: s.metrics, Clustered: s.cfg.Postgres != "", Fail: s.failOn})
+	s.grpc = grpcapi.New(grpcapi.Config{Gateway: s.gateway, Metrics: s.metrics, Logger: s.log, Clustered: s.cfg.Postgres != "", Fail: s.failOn})
 	if s.httpListener == nil {
 		return
 	}
@@ -214,9 +214,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		s.grpc.Leave()
 		s.store.handOver()
 		s.gateway.Drain()
-		if s.grpc.Stop(ctx) {
-			s.log.Warn("cutting off the clients that remain")
-		}
+		s.grpc.Stop(ctx)
 		if s.web != nil {
 			s.web.Close()
 		}

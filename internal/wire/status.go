@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"errors"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -28,8 +29,8 @@ var codeOf = map[string]codes.Code{
 	pb.ReasonOutcomeUnknown:   codes.Unavailable,
 }
 
-// Code is the gRPC code that goes with a refusal's reason.
-func Code(reason string) codes.Code { return codeOf[reason] }
+// Code is the gRPC code that goes with a refusal's reason. A node of a later version may give one that has none here.
+func Code(reason string) codes.Code { return cmp.Or(codeOf[reason], codes.Unknown) }
 
 // Status turns a refusal into a gRPC error, and leaves any other error as it is.
 func Status(err error) error {
@@ -40,7 +41,7 @@ func Status(err error) error {
 	if refused == nil {
 		return nil
 	}
-	st, err := status.New(codeOf[refused.Reason], refused.Message).
+	st, err := status.New(Code(refused.Reason), refused.Message).
 		WithDetails(&errdetails.ErrorInfo{Domain: pb.ErrorDomain, Reason: refused.Reason})
 	if err != nil {
 		return err

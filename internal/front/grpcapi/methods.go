@@ -2,9 +2,11 @@ package grpcapi
 
 import (
 	"context"
+	"errors"
 
 	peerpb "github.com/timerd/timerd/api/timerd/peer/v1"
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/admission"
 	"github.com/timerd/timerd/internal/batch"
 	"github.com/timerd/timerd/internal/cluster/peer"
 	"github.com/timerd/timerd/internal/gateway"
@@ -80,7 +82,7 @@ func (timerService) Stats(ctx context.Context, req *pb.StatsRequest) (*pb.StatsR
 
 func (timerService) Watch(req *pb.WatchRequest, out pb.TimerService_WatchServer) error {
 	var resp pb.WatchResponse
-	return streamOf(out.Context()).call.Watch(out.Context(), req, func(firings []*pb.Firing) error {
+	err := streamOf(out.Context()).call.Watch(out.Context(), req, func(firings []*pb.Firing) error {
 		resp.Firings = firings
 		err := out.Send(&resp)
 		if resp.Firings = nil; err != nil {
@@ -88,6 +90,10 @@ func (timerService) Watch(req *pb.WatchRequest, out pb.TimerService_WatchServer)
 		}
 		return err
 	})
+	if errors.Is(err, admission.ErrBroken) || errors.Is(err, admission.ErrHungUp) {
+		return context.Canceled // as for any other call on that connection
+	}
+	return err
 }
 
 type peerService struct {

@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
+	"log/slog"
 	"net"
 	"runtime"
 	"time"
@@ -34,6 +35,7 @@ const silenceGrace = 100 * time.Millisecond
 type Config struct {
 	Gateway   *gateway.Gateway
 	Metrics   *telemetry.Metrics
+	Logger    *slog.Logger
 	Clustered bool        // serve PeerService too
 	Fail      func(error) // is told if the Server can answer no call at all
 }
@@ -109,16 +111,16 @@ func (s *Server) Healthy() bool {
 func (s *Server) Leave() { s.health.Shutdown() }
 
 // Stop waits for the calls under way, whose streams the gateway must have ended. Once ctx ends, it cuts off the rest.
-func (s *Server) Stop(ctx context.Context) (cutOff bool) {
+func (s *Server) Stop(ctx context.Context) {
 	conns := s.cfg.Gateway.Admission()
 	// gRPC tells no client to go away until every handshake is over, and a port check never begins its own.
 	defer time.AfterFunc(silenceGrace, func() { conns.HangUpIf(func(c *admission.Conn) bool { return c.Reads() == 0 }) }).Stop()
-	spare := context.AfterFunc(ctx, func() {
+	defer context.AfterFunc(ctx, func() {
+		s.cfg.Logger.Warn("cutting off the clients that remain")
 		conns.HangUpIf(func(*admission.Conn) bool { return true })
 		s.grpc.Stop()
-	})
+	})()
 	s.grpc.GracefulStop()
-	return !spare()
 }
 
 // counted has each connection counted. A listener could too, but gRPC
