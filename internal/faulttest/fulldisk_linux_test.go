@@ -58,22 +58,6 @@ type tenant struct {
 	mount string
 }
 
-// batch returns the reply, and the first item's error if any has one.
-func (d *tenant) batch(ctx context.Context, req *pb.BatchRequest) (*pb.BatchResponse, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	stream, err := d.Batch(ctx)
-	if err != nil {
-		return nil, err
-	}
-	_ = stream.Send(req) // Recv reports the failure
-	resp, err := stream.Recv()
-	if failed := resp.GetErrors(); len(failed) > 0 {
-		err = fmt.Errorf("%s: %s", failed[0].Reason, failed[0].Message)
-	}
-	return resp, err
-}
-
 func isDiskFull(err error) bool {
 	return err != nil && strings.HasPrefix(err.Error(), pb.ReasonDiskFull)
 }
@@ -260,10 +244,4 @@ func TestADiskThatSomethingElseFillsLetsTimersEnd(t *testing.T) {
 			t.Error("a write met a full disk")
 		}
 	})
-}
-
-func (d *daemon) logged(text string) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return strings.Contains(strings.Join(d.log, "\n"), text)
 }

@@ -22,6 +22,7 @@ type jobs struct {
 	queue   string
 	daemons []*daemon
 	held    []*pb.Receipt
+	taken   sync.Once // reports that they were not held after all
 
 	stopExtending func()
 	stopWatching  func()
@@ -115,7 +116,9 @@ func (j *jobs) extend(ctx context.Context, d *daemon) error {
 	defer cancel()
 	resp, err := d.Extend(ctx, &pb.ExtendRequest{Queue: j.queue, Receipts: j.held})
 	if stale := resp.GetStale(); len(stale) > 0 {
-		j.t.Errorf("%d running jobs were taken from their consumers, such as %v", len(stale), stale[0])
+		j.taken.Do(func() {
+			j.t.Errorf("%d running jobs were taken from their consumers, such as %v", len(stale), stale[0])
+		})
 	}
 	return err
 }

@@ -18,6 +18,7 @@ func TestKillsUnderLoadLoseAndReviveNothing(t *testing.T) {
 	seed := firstSeed(t)
 	rng := rand.New(rand.NewPCG(seed, 0))
 	d := newDaemon(t, "--data", t.TempDir()).awaitReady()
+	addBallast(t, d)
 	l := startLoad(t, seed, 2*time.Millisecond, d)
 	stopChurn := churn(t, d)
 	for range *kills {
@@ -33,7 +34,20 @@ func TestKillsUnderLoadLoseAndReviveNothing(t *testing.T) {
 	l.awaitProgress()
 	stopChurn()
 	t.Logf("%d kills", *kills)
+	if kept, err := d.Purge(t.Context(), &pb.PurgeRequest{Queue: loadQueue, Filter: &pb.Filter{IdPrefix: "ballast"}}); kept.GetRemoved() != nearlyLarge {
+		t.Errorf("%v of the ballast was left: %v", kept, err)
+	}
 	l.finish(0)
+}
+
+// addBallast brings the load's queue so near to being large that it splits under the load.
+func addBallast(t *testing.T, d *daemon) {
+	req := new(pb.BatchRequest)
+	for i := range nearlyLarge {
+		req.Schedules = append(req.Schedules, in(loadQueue, fmt.Sprint("ballast", i), parked))
+	}
+	_, err := d.batch(t.Context(), req)
+	must(t, err)
 }
 
 // churn writes enough for kills to meet new segments and reclamation.

@@ -24,7 +24,9 @@ const (
 	// A node that is not cut off sooner takes this many steps.
 	stepsPerLife = 150
 	// Timers that never change make a copy of the store take several commits.
-	ballastTimers, ballastPayload = 600, 600
+	ballastBytes = 360_000
+	// A queue splits into stripes at 4,096 timers. With this many, the simulation's own calls take it there.
+	nearlyLarge = 4096 - 6
 )
 
 func firstSeed(t *testing.T) uint64 {
@@ -81,8 +83,9 @@ func newSimulation(t *testing.T, seed uint64, tally map[string]int) *simulation 
 	s.disk, s.logSlack = newDisk(s.disk.files, seed), 1
 	s.boot()
 	var ballast []*pb.ScheduleRequest
-	for i := range ballastTimers {
-		ballast = append(ballast, with(in(queues[0], fmt.Sprint("ballast", i), 1000*time.Hour), s.payload(ballastPayload), nil))
+	timers := []int{600, nearlyLarge}[seed%2]
+	for i := range timers {
+		ballast = append(ballast, with(in(queues[0], fmt.Sprint("ballast", i), 1000*time.Hour), s.payload(ballastBytes/timers), nil))
 	}
 	s.schedule(ballast...)
 	s.ballast = s.list(queues[0])

@@ -216,6 +216,28 @@ func (d *daemon) list(ctx context.Context, q string) (map[string]*pb.Timer, erro
 	}
 }
 
+// batch returns the reply, and the first item's error if any has one.
+func (d *daemon) batch(ctx context.Context, req *pb.BatchRequest) (*pb.BatchResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	stream, err := d.Batch(ctx)
+	if err != nil {
+		return nil, err
+	}
+	_ = stream.Send(req) // Recv reports the failure
+	resp, err := stream.Recv()
+	if failed := resp.GetErrors(); len(failed) > 0 {
+		err = fmt.Errorf("%s: %s", failed[0].Reason, failed[0].Message)
+	}
+	return resp, err
+}
+
+func (d *daemon) logged(text string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return strings.Contains(strings.Join(d.log, "\n"), text)
+}
+
 // eventually calls try until it succeeds.
 func eventually(t *testing.T, try func(context.Context) error) {
 	t.Helper()
