@@ -14,11 +14,12 @@ import (
 	"github.com/timerd/timerd/client"
 	"github.com/timerd/timerd/internal/cluster/member"
 	"github.com/timerd/timerd/internal/pgtest"
+	"github.com/timerd/timerd/internal/store/lease"
 )
 
 var (
 	faults   = flag.Int("faults", len(faultKinds), "faults of nodes, links and the database, in all")
-	clusters = flag.Int("clusters", 3, "clusters that share those faults, side by side")
+	clusters = flag.Int("clusters", 4, "clusters that share those faults, side by side")
 )
 
 var faultKinds = []struct {
@@ -27,7 +28,10 @@ var faultKinds = []struct {
 }{
 	{"kill", (*siege).kill},
 	{"freeze", (*siege).freeze},
-	{"promotion", (*siege).promote},
+	{"promotion", func(s *siege) { s.promote((*pgtest.Proxy).Cut) }},
+	{"silent database host", func(s *siege) { s.promote((*pgtest.Proxy).Blackhole) }},
+	{"pooler restart", func(s *siege) { s.pooler.Restart(s.T) }},
+	{"slow database", (*siege).slowDatabase},
 	{"reset link", func(s *siege) { s.breakLink((*pgtest.Proxy).Cut) }},
 	{"silent link", func(s *siege) { s.breakLink((*pgtest.Proxy).Blackhole) }},
 	{"rolling restart", (*siege).rollingRestart},
@@ -65,19 +69,23 @@ func TestClusterFaultsUnderLoadLoseAndReviveNothing(t *testing.T) {
 
 // A siege is a cluster under load, with a database of its own. Each node's URL
 // has two hosts, for the primary and a standby, and each of those is a proxy.
+// The first two nodes reach the primary through a transaction pool.
 type siege struct {
 	*trio
 	rng     *rand.Rand
 	load    *load
 	primary *pgtest.Server
+	pooler  *pgtest.Pooler
 	host    int // which of the two is the primary
 	links   [][2]*pgtest.Proxy
 }
 
 func newSiege(t *testing.T, seed uint64) *siege {
 	s := &siege{rng: rand.New(rand.NewPCG(seed, 0)), primary: pgtest.New(t)}
+	s.pooler = s.primary.Pooler(t)
 	s.trio = newTrio(t, s.primary, func(url string) string {
 		link := [2]*pgtest.Proxy{s.primary.Proxy(t), s.primary.Proxy(t)}
+		link[0].Redirect(wayIn(len(s.links), s.primary, s.pooler))
 		link[1].Cut()
 		s.links = append(s.links, link)
 		return pgtest.Via(url, link[0].Addr(), link[1].Addr())
@@ -86,9 +94,18 @@ func newSiege(t *testing.T, seed uint64) *siege {
 	return s
 }
 
-// outlastLease is at times only just long enough, so that a node returns while others take over.
+func wayIn(node int, server *pgtest.Server, pooler *pgtest.Pooler) string {
+	if node < 2 {
+		return pooler.Addr()
+	}
+	return server.Addr()
+}
+
+// outlastLease is at times only just long enough, so that a node returns while
+// others take over, and at times outlasts the pause that follows too.
 func (s *siege) outlastLease() {
-	time.Sleep(member.DefaultLease + time.Duration(s.rng.IntN(1200))*time.Millisecond)
+	beyond := pick(s.rng, member.DefaultLease/2, member.DefaultLease/2, lease.MaxPause+time.Second)
+	time.Sleep(member.DefaultLease + time.Duration(s.rng.Int64N(int64(beyond))))
 }
 
 func (s *siege) kill() {
@@ -122,19 +139,34 @@ func (s *siege) restartDatabase() {
 	must(s.T, s.primary.Restart())
 }
 
-func (s *siege) promote() {
-	standby := s.primary.Standby(s.T)
+// slowDatabase makes answers take from a small part of a lease to more than one.
+func (s *siege) slowDatabase() {
+	delay := time.Duration(s.rng.Int64N(int64(member.DefaultLease * 5 / 4)))
 	for _, link := range s.links {
-		link[1-s.host].Redirect(standby.Addr())
+		link[s.host].Delay(delay)
+		defer link[s.host].Delay(0)
+	}
+	s.outlastLease()
+}
+
+// promote leaves the links to the old primary broken, and ends it only once the standby serves.
+func (s *siege) promote(breakLink func(*pgtest.Proxy)) {
+	standby := s.primary.Standby(s.T)
+	pooler := standby.Pooler(s.T)
+	for node, link := range s.links {
+		link[1-s.host].Cut() // whatever it held back was for a server that has gone
+		link[1-s.host].Redirect(wayIn(node, standby, pooler))
 		link[1-s.host].Restore()
 	}
 	s.load.awaitProgress()
-	must(s.T, s.primary.Close())
 	for _, link := range s.links {
-		link[s.host].Cut()
+		breakLink(link[s.host])
 	}
 	must(s.T, standby.Promote())
-	s.primary, s.host = standby, 1-s.host
+	s.load.awaitProgress()
+	s.pooler.Close()
+	must(s.T, s.primary.Close())
+	s.primary, s.pooler, s.host = standby, pooler, 1-s.host
 }
 
 // rollingRestart also has the Go client call throughout, and not one of its calls may fail.

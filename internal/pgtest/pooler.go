@@ -11,8 +11,8 @@ import (
 	"github.com/timerd/timerd/internal/outside"
 )
 
-// PoolSize is how many connections a Pooler makes to each database. It is far fewer than a node makes.
-const PoolSize = 3
+// PoolSize is how many connections a Pooler makes to each database. It is fewer than one node makes.
+const PoolSize = 6
 
 // A Pooler is PgBouncer in transaction mode, before every database of a Server.
 type Pooler struct {
@@ -41,7 +41,7 @@ default_pool_size = %d
 server_round_robin = 1
 server_login_retry = 0
 `, s.port, port, p.settings, PoolSize), 0o644))
-	t.Cleanup(p.kill)
+	t.Cleanup(p.Close)
 	p.Restart(t)
 	return p
 }
@@ -52,7 +52,7 @@ func (p *Pooler) Addr() string { return "127.0.0.1:" + p.port }
 // Restart kills the pooler if it is running, starts it, and waits until it answers.
 func (p *Pooler) Restart(t testing.TB) {
 	t.Helper()
-	p.kill()
+	p.Close()
 	cmd := exec.Command(outside.Program(t, "pgbouncer"), p.settings)
 	cmd.SysProcAttr = p.server.attr
 	require(t, cmd.Start())
@@ -65,7 +65,8 @@ func (p *Pooler) Restart(t testing.TB) {
 	}
 }
 
-func (p *Pooler) kill() {
+// Close kills the pooler if it is running.
+func (p *Pooler) Close() {
 	if p.cmd != nil {
 		_ = p.cmd.Process.Kill()
 		_ = p.cmd.Wait()
