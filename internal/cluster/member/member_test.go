@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -26,6 +27,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // these tests mostly wait
 	defer pgtest.CloseShared()
 	m.Run()
 }
@@ -56,14 +58,15 @@ func newWorld(t *testing.T) *world {
 // A node is a Member and its Host, which appends to every partition that it serves.
 type node struct {
 	*Member
-	world   *world
-	url     string
-	memory  atomic.Int64
-	skew    atomic.Duration
-	refuse  atomic.Bool
-	used    atomic.Int64
-	writers [testPartitions]sync.WaitGroup
-	stop    func() error
+	world    *world
+	url      string
+	memory   atomic.Int64
+	skew     atomic.Duration
+	refuse   atomic.Bool
+	used     atomic.Int64
+	dropping func() // called in Drop, if set
+	writers  [testPartitions]sync.WaitGroup
+	stop     func() error
 }
 
 func (w *world) start(address string, prepare ...func(*node, *Config)) *node {
@@ -145,6 +148,9 @@ func (n *node) Load(ctx context.Context, partition int, log journal.Log) error {
 
 func (n *node) Drop(partition int) {
 	n.writers[partition].Wait()
+	if n.dropping != nil {
+		n.dropping()
+	}
 	n.used.Sub(partitionBytes)
 }
 
@@ -206,6 +212,20 @@ func TestPartitionsFollowNodesThatJoinAndLeave(t *testing.T) {
 	}
 	w.expect(map[*node]int{b: 3, c: 3})
 	w.expectProgress()
+}
+
+func TestANodeThatStopsServesTheRestWhileItHandsOneOver(t *testing.T) {
+	w := newWorld(t)
+	served := make(chan int, 100)
+	a, b := w.start("a", func(n *node, _ *Config) { n.dropping = func() { served <- n.Status().Owned } }), w.start("b")
+	w.expect(map[*node]int{a: 3, b: 3})
+	for len(served) > 0 { // from when b joined
+		<-served
+	}
+	check(t, a.stop())
+	if got := []int{<-served, <-served, <-served}; !slices.Equal(got, []int{2, 1, 0}) {
+		t.Errorf("as it dropped each, it served %v", got)
+	}
 }
 
 func TestNodeWithABrokenLinkIsReplacedAndRejoins(t *testing.T) {

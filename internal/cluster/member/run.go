@@ -25,6 +25,8 @@ type runner struct {
 
 	renewals, failures atomic.Int64 // of this node's lease
 	capacity           int64        // as last offered; used only by keepLease
+	successorBusy      time.Time    // until about when; guarded by mu
+	leaving            atomic.Bool
 
 	// Used only by Run's own goroutine.
 	sightings map[int64]sighting
@@ -51,7 +53,11 @@ func (m *Member) Run(ctx context.Context, host Host) error {
 		r.pause(ctx)
 	}
 
-	r.publishSizes(lasting)
+	// Tell the others, and go on serving while they take the partitions one by one.
+	r.leaving.Store(true)
+	for r.Status().Reachable && len(r.served()) > 0 && r.step(lasting) {
+		r.pause(lasting)
+	}
 	r.update(func() { r.endAll(func(*tenure) error { return errHandover }) })
 	r.holding.Wait()
 	stopRenewing()
@@ -142,7 +148,7 @@ func (r *runner) offer() lease.Offer {
 			}
 		}
 	}
-	return lease.Offer{Capacity: r.capacity, Willing: r.clockError == nil}
+	return lease.Offer{Capacity: r.capacity, Willing: r.clockError == nil && !r.leaving.Load()}
 }
 
 // room counts what is still loading as if none of it had arrived. The caller holds mu.
@@ -223,19 +229,23 @@ func (m *Member) look(ctx context.Context) (lease.Survey, error) {
 	return survey, err
 }
 
-func (r *runner) step(ctx context.Context) {
+// step surveys the cluster and does this node's part. It reports whether it could.
+func (r *runner) step(ctx context.Context) bool {
 	own, asked := r.ownLease(), time.Now()
 	survey, err := r.look(ctx)
 	if ctx.Err() != nil {
-		return
+		return false
 	}
 	r.complain()
 	if err != nil {
 		r.sightings = nil
-		return
+		return false
 	}
 	if own == nil || own.Held() != nil {
-		return
+		return false
+	}
+	if time.Since(r.sized) > r.config.Lease/renewalsPerLease {
+		r.publishSizes(ctx)
 	}
 	for _, p := range r.follow(own, survey, asked) {
 		if own.Release(ctx, p) != nil {
@@ -243,9 +253,7 @@ func (r *runner) step(ctx context.Context) {
 		}
 	}
 	r.evictSilent(ctx, own, survey.Nodes)
-	if time.Since(r.sized) > r.config.Lease/renewalsPerLease {
-		r.publishSizes(ctx)
-	}
+	return true
 }
 
 // complain logs each change in what keeps this node from serving.
@@ -290,9 +298,12 @@ func (r *runner) follow(own lease.Lease, survey lease.Survey, asked time.Time) (
 		case t != nil && (p.Owner != t.lease.ID() || p.Epoch != t.log.Epoch()):
 			r.end(t, errDeposed)
 		case t != nil && !wanted:
-			r.end(t, errHandover)
+			// One at a time, each waits only for its own replay. But there may be nobody to wait for, or no time.
+			if !r.handingOver() || !t.serving || owners[p.Number] == nobody || r.clockError != nil {
+				r.end(t, errHandover)
+			}
 		case t != nil:
-		case wanted && p.Bytes <= room:
+		case wanted && !r.leaving.Load() && p.Bytes <= room:
 			if (p.Owner == nobody || p.Owner == self) && time.Now().After(r.setbacks[p.Number].until) {
 				room -= p.Bytes
 				r.begin(own, p)
@@ -302,6 +313,12 @@ func (r *runner) follow(own lease.Lease, survey lease.Survey, asked time.Time) (
 		}
 	}
 	return strays
+}
+
+// handingOver reports whether a partition is being dropped here, or is likely to be loading elsewhere. The caller holds mu.
+func (r *runner) handingOver() bool {
+	return time.Now().Before(r.successorBusy) ||
+		slices.ContainsFunc(r.tenures, func(t *tenure) bool { return t != nil && errors.Is(t.cause, errHandover) })
 }
 
 // publishSizes tells the others how much memory our partitions would take there.
