@@ -18,12 +18,13 @@ import (
 	"github.com/timerd/timerd/internal/pgtest"
 	"github.com/timerd/timerd/internal/store/journal"
 	"github.com/timerd/timerd/internal/store/journal/journaltest"
+	"github.com/timerd/timerd/internal/store/lease"
 	"github.com/timerd/timerd/internal/store/postgres"
 )
 
 const (
 	testPartitions = 6
-	partitionBytes = 100
+	partitionBytes = maxInTransit
 )
 
 func TestMain(m *testing.M) {
@@ -222,6 +223,11 @@ func TestANodeThatStopsServesTheRestWhileItHandsOneOver(t *testing.T) {
 	for len(served) > 0 { // from when b joined
 		<-served
 	}
+	w.eventually("a knows the sizes", func() bool {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		return !slices.ContainsFunc(a.survey.Partitions, func(p lease.Partition) bool { return !p.Served })
+	})
 	check(t, a.stop())
 	if got := []int{<-served, <-served, <-served}; !slices.Equal(got, []int{2, 1, 0}) {
 		t.Errorf("as it dropped each, it served %v", got)

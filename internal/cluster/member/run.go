@@ -25,13 +25,13 @@ type runner struct {
 
 	renewals, failures atomic.Int64 // of this node's lease
 	capacity           int64        // as last offered; used only by keepLease
-	successorBusy      time.Time    // until about when; guarded by mu
 	leaving            atomic.Bool
 
 	// Used only by Run's own goroutine.
-	sightings map[int64]sighting
-	sized     time.Time // when sizes were last published
-	complaint string    // what was last logged as wrong
+	sightings  map[int64]sighting
+	handedOver time.Time // when a handover last began, or none was wanted
+	sized      time.Time // when sizes were last published
+	complaint  string    // what was last logged as wrong
 }
 
 // Run takes this node's share of the partitions and keeps it, through outages
@@ -151,17 +151,6 @@ func (r *runner) offer() lease.Offer {
 	return lease.Offer{Capacity: r.capacity, Willing: r.clockError == nil && !r.leaving.Load()}
 }
 
-// room counts what is still loading as if none of it had arrived. The caller holds mu.
-func (r *runner) room() int64 {
-	room := r.host.Room()
-	for _, t := range r.tenures {
-		if t != nil && !t.serving && t.cause == nil {
-			room -= t.partition.Bytes
-		}
-	}
-	return max(room, 0)
-}
-
 // dropUnheld runs apart from the surveys, which hang just when it is needed.
 func (r *runner) dropUnheld(ctx context.Context) {
 	ticker := time.NewTicker(r.config.Lease / surveysPerLease)
@@ -244,9 +233,7 @@ func (r *runner) step(ctx context.Context) bool {
 	if own == nil || own.Held() != nil {
 		return false
 	}
-	if time.Since(r.sized) > r.config.Lease/renewalsPerLease {
-		r.publishSizes(ctx)
-	}
+	r.publishSizes(ctx)
 	for _, p := range r.follow(own, survey, asked) {
 		if own.Release(ctx, p) != nil {
 			break // the next survey shows it again
@@ -281,77 +268,4 @@ func (r *runner) anyHomeless() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Contains(r.homeless, true)
-}
-
-// follow begins and ends tenures as the plan says. It returns the partitions
-// that the database lists as ours, but that we neither hold nor want.
-func (r *runner) follow(own lease.Lease, survey lease.Survey, asked time.Time) (strays []lease.Partition) {
-	owners, self := plan(survey.Nodes, survey.Partitions), own.ID()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	room := r.room() // fresher than the survey's
-	for _, p := range survey.Partitions {
-		wanted := owners[p.Number] == self && r.clockError == nil
-		switch t := r.tenures[p.Number]; {
-		case t != nil && (t.log == nil || !t.since.Before(asked)):
-			// The survey may not show it yet.
-		case t != nil && (p.Owner != t.lease.ID() || p.Epoch != t.log.Epoch()):
-			r.end(t, errDeposed)
-		case t != nil && !wanted:
-			// One at a time, each waits only for its own replay. But there may be nobody to wait for, or no time.
-			if !r.handingOver() || !t.serving || owners[p.Number] == nobody || r.clockError != nil {
-				r.end(t, errHandover)
-			}
-		case t != nil:
-		case wanted && !r.leaving.Load() && p.Bytes <= room:
-			if (p.Owner == nobody || p.Owner == self) && time.Now().After(r.setbacks[p.Number].until) {
-				room -= p.Bytes
-				r.begin(own, p)
-			}
-		case p.Owner == self:
-			strays = append(strays, p)
-		}
-	}
-	return strays
-}
-
-// handingOver reports whether a partition is being dropped here, or is likely to be loading elsewhere. The caller holds mu.
-func (r *runner) handingOver() bool {
-	return time.Now().Before(r.successorBusy) ||
-		slices.ContainsFunc(r.tenures, func(t *tenure) bool { return t != nil && errors.Is(t.cause, errHandover) })
-}
-
-// publishSizes tells the others how much memory our partitions would take there.
-func (r *runner) publishSizes(ctx context.Context) {
-	r.sized = time.Now()
-	var changed []lease.Partition
-	for _, p := range r.served() {
-		if bytes := r.host.Bytes(p.Number); bytes != p.Bytes {
-			p.Bytes = bytes
-			changed = append(changed, p)
-		}
-	}
-	// One that was dropped meanwhile may have been measured as empty.
-	still := r.served()
-	changed = slices.DeleteFunc(changed, func(p lease.Partition) bool {
-		return !slices.ContainsFunc(still, func(q lease.Partition) bool { return q.Number == p.Number })
-	})
-	if len(changed) == 0 {
-		return
-	}
-	if err := r.store.PublishSizes(ctx, changed); err != nil {
-		r.logger.Debug("cannot publish the sizes of partitions", "error", err)
-	}
-}
-
-// served lists the partitions served here, with their sizes as last surveyed.
-func (r *runner) served() (partitions []lease.Partition) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for i, t := range r.tenures {
-		if t != nil && t.serving {
-			partitions = append(partitions, lease.Partition{Number: i, Epoch: t.log.Epoch(), Bytes: r.survey.Partitions[i].Bytes})
-		}
-	}
-	return partitions
 }

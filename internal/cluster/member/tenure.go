@@ -64,14 +64,12 @@ func (r *runner) hold(ctx context.Context, t *tenure) (served bool) {
 	if err = r.host.Load(ctx, number, log); err == nil {
 		r.logger.Info("serving a partition", "partition", number, "epoch", log.Epoch(), "replay", time.Since(acquired))
 		r.update(func() { t.serving = true; r.acquired++ })
+		r.Refresh() // the last owner may be waiting to hear of it
 		<-ctx.Done()
 	}
 	r.update(func() { t.serving = false; r.end(t, err) })
 
-	dropping := time.Now()
 	r.host.Drop(number)
-	// Loading a partition takes up to twice as long as dropping it.
-	r.update(func() { r.successorBusy = time.Now().Add(min(2*time.Since(dropping), r.config.Lease)) })
 	if err := log.Close(); err != nil {
 		r.logger.Debug("a partition is not released yet", "partition", number, "error", err)
 	}

@@ -108,4 +108,5 @@ type Partition struct {
 	Epoch  int64
 	Owner  int64 // a Node.ID, or 0 if it is free
 	Bytes  int64 // as last published
+	Served bool  // its owner has loaded it, and published its size
 }

@@ -28,7 +28,8 @@ CREATE TABLE timerd_partitions (
 -- Apart from timerd_partitions, so that publishing a size never holds up an append.
 CREATE TABLE timerd_sizes (
     partition integer PRIMARY KEY,
-    bytes     bigint NOT NULL DEFAULT 0 -- of memory, on its last owner
+    bytes     bigint NOT NULL DEFAULT 0, -- of memory, on its last owner
+    epoch     bigint NOT NULL DEFAULT 0  -- at which that was published
 );
 
 -- Shrinking the files would lock appends out, so vacuum only frees space for reuse.

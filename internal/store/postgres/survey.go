@@ -11,13 +11,13 @@ import (
 // Survey implements lease.Store.
 func (s *Store) Survey(ctx context.Context) (lease.Survey, error) {
 	var survey lease.Survey
-	var sizes []int64
+	var sizes []struct{ Bytes, Epoch int64 }
 	// Joins would cost more to plan than all the rest, many times a second.
 	_, err := s.run(ctx, statement{
 		sql: `SELECT
 			ARRAY(SELECT ROW(id, address, lease, renewals, capacity, willing) FROM timerd_nodes ORDER BY joined, id),
-			ARRAY(SELECT ROW(partition, epoch, coalesce(owner, 0), 0) FROM timerd_partitions ORDER BY partition),
-			ARRAY(SELECT bytes FROM timerd_sizes ORDER BY partition),
+			ARRAY(SELECT ROW(partition, epoch, coalesce(owner, 0), 0, false) FROM timerd_partitions ORDER BY partition),
+			ARRAY(SELECT ROW(bytes, epoch) FROM timerd_sizes ORDER BY partition),
 			clock_timestamp(),
 			current_setting('synchronous_standby_names') <> ''`,
 		into: []any{&survey.Nodes, &survey.Partitions, &sizes, &survey.Clock, &survey.Synchronous},
@@ -30,10 +30,10 @@ func (s *Store) Survey(ctx context.Context) (lease.Survey, error) {
 	}
 	for i := range survey.Partitions {
 		p := &survey.Partitions[i]
-		p.Bytes = sizes[i]
 		if !slices.ContainsFunc(survey.Nodes, func(n lease.Node) bool { return n.ID == p.Owner }) {
 			p.Owner = 0
 		}
+		p.Bytes, p.Served = sizes[i].Bytes, p.Owner != 0 && p.Epoch == sizes[i].Epoch
 	}
 	return survey, nil
 }
@@ -45,7 +45,7 @@ func (s *Store) PublishSizes(ctx context.Context, partitions []lease.Partition) 
 		numbers, epochs, sizes = append(numbers, int64(p.Number)), append(epochs, p.Epoch), append(sizes, p.Bytes)
 	}
 	_, err := s.run(ctx, statement{
-		sql: `UPDATE timerd_sizes s SET bytes = given.bytes
+		sql: `UPDATE timerd_sizes s SET bytes = given.bytes, epoch = given.epoch
 			FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) AS given (partition, epoch, bytes)
 			JOIN timerd_partitions USING (partition, epoch)
 			WHERE s.partition = given.partition`,
