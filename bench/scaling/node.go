@@ -118,10 +118,10 @@ type caller struct {
 }
 
 func (c *caller) apply(ctx context.Context, req *pb.BatchRequest) error {
-	if refused := c.node.Admit(ctx); refused != nil {
+	commit, refused := c.node.Submit(ctx, req, &c.resp)
+	if refused != nil {
 		return refused
 	}
-	commit := c.node.Apply(req, &c.resp)
 	commit.Start()
 	c.commits = append(c.commits, commit)
 	if len(c.resp.Errors) > 0 {
@@ -251,7 +251,7 @@ func (c *caller) consume(ctx context.Context, name string, done <-chan struct{},
 	if refused != nil {
 		return refused
 	}
-	defer watcher.Close()
+	defer watcher.Part(queue.Cancelled)
 	receipts := make([]pb.Receipt, batchSize)
 	ack := &pb.AckRequest{Queue: name}
 	req := &pb.BatchRequest{Acks: []*pb.AckRequest{ack}}
