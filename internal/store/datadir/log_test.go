@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"syscall"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -139,5 +140,21 @@ func BenchmarkReplay(b *testing.B) {
 				check(b, l.Close())
 			}
 		})
+	}
+}
+
+func TestZerosWrittenAheadCountAsFree(t *testing.T) {
+	files := vfs.NewMem()
+	files.TestingSetDiskUsage(vfs.DiskUsage{TotalBytes: 1 << 30}) // the zeros took the last of it
+	l := mustOpen(t, "d", errorfs.Wrap(files, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpFilePreallocate {
+			return syscall.ENOSPC
+		}
+		return nil
+	})))
+	journaltest.Expect(t, l, 1, 0)
+	journaltest.Append(t, l, 1, 1, 100)
+	if l.remeasure(); l.Free() != int64(len(zeros)) {
+		t.Errorf("%d bytes are free", l.Free())
 	}
 }

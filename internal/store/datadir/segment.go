@@ -13,6 +13,8 @@ const (
 	segmentSuffix = ".journal"
 	// Below this size, a record costs less to write than its file costs to grow.
 	smallRecord = 128 << 10
+	// From this size, a record is written past the page cache.
+	bulkRecord = 384 << 10
 )
 
 var zeros [1 << 20]byte
@@ -31,18 +33,18 @@ type segment struct {
 	end       int64 // of its frames
 	size      int64 // of the file
 	allocated int64 // the disk that was set aside for it
-	frame     []byte
+	buffer    []byte
 }
 
 // write adds a frame and does not sync it. The segment is to be closed at about limit bytes.
 func (s *segment) write(seq uint64, record []byte, limit int64) error {
 	end, small := s.end+headerSize+int64(len(record)), len(record) < smallRecord
-	if s.frame = appendHeader(s.frame[:0], seq, record); small {
-		s.frame = append(s.frame, record...)
-	} else if _, err := s.file.WriteAt(record, s.end+headerSize); err != nil {
-		return err
+	frame := append(appendHeader(s.bufferFor(int(end-s.end)), seq, record), record...)
+	write := s.writeAt
+	if len(record) >= bulkRecord {
+		write = s.writeDirect
 	}
-	if _, err := s.file.WriteAt(s.frame, s.end); err != nil {
+	if err := write(frame, s.end); err != nil {
 		return err
 	}
 	// Syncing a file that has grown also commits its size and extents, which can
@@ -51,7 +53,11 @@ func (s *segment) write(seq uint64, record []byte, limit int64) error {
 		if _, err := s.file.WriteAt(zeros[:ahead], end); err != nil && !isDiskFull(err) {
 			return err
 		}
-		s.size = end + ahead
+		info, err := s.file.Stat() // a full disk takes some of them, and WriteAt does not say how many
+		if err != nil {
+			return err
+		}
+		s.size = info.Size()
 	}
 	s.end, s.size = end, max(s.size, end)
 	return nil
@@ -82,7 +88,7 @@ func (l *Log) beginSegment(first uint64) error {
 	}
 	l.segments = append(l.segments, first)
 	if previous != nil {
-		l.active.frame = previous.frame
+		l.active.buffer = previous.buffer
 		_ = previous.file.Close() // all that counts in it has been synced
 	}
 	if err := syncDir(l.files, l.dir); err != nil {

@@ -70,7 +70,7 @@ func (l *Log) measure() {
 	}
 	s := l.active
 	l.unwritten.Store(reserve + max(s.allocated-s.size, 0))
-	own := reserve + max(s.allocated-s.end, 0)
+	own := reserve + max(s.allocated, s.size) - s.end
 	if l.full {
 		l.free.Store(0)
 	} else {

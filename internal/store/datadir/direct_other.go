@@ -1,0 +1,7 @@
+//go:build !linux
+
+package datadir
+
+import "errors"
+
+func setDirect(uintptr, bool) error { return errors.ErrUnsupported }
