@@ -16,6 +16,8 @@ const (
 	minBits  = 3
 	maxBits  = 12 // a segment of 32 KiB splits in about 20 µs
 	spanBits = 7
+
+	usualSearch = 4 // places past the first
 )
 
 // End is the cursor past the last hash.
@@ -44,19 +46,19 @@ type segment struct {
 	used   int
 	bits   uint8
 	depth  uint8 // its hashes share this many leading bits
+
+	_ [24]byte // fills a cache line, as its neighbour may be another P's
 }
 
 // Len is the number of entries.
 func (x *Index) Len() int { return x.len }
 
-// Home returns whatever lies where the search for hash starts. Calling it for
-// many hashes in a row overlaps their cache misses.
-func (x *Index) Home(hash uint32) Entry {
-	if x.len == 0 {
-		return 0
-	}
+// Near returns the ends of the places that a search for hash usually reads, so that
+// the caller can bring them into the cache. The Index must not be empty.
+func (x *Index) Near(hash uint32) (first, last *Entry) {
 	s := x.segmentOf(hash)
-	return s.places[s.home(hash)]
+	home := s.home(hash)
+	return &s.places[home], &s.places[(home+usualSearch)&(len(s.places)-1)]
 }
 
 // Find yields the cells that were inserted with hash.
@@ -168,7 +170,9 @@ func (x *Index) split(s *segment, hash uint32) {
 }
 
 func newSegment(bits, depth uint8) *segment {
-	return &segment{places: make([]Entry, 1<<bits), bits: bits, depth: depth}
+	s := &segment{places: make([]Entry, 1<<bits), bits: bits, depth: depth}
+	clear(s.places) // a new page that is read before it is written faults twice, and interrupts every other core
+	return s
 }
 
 func (s *segment) home(hash uint32) int { return int(uint64(hash<<s.depth) << s.bits >> 32) }

@@ -12,7 +12,11 @@ const noItem = -1
 type plan struct {
 	groups []group
 	next   []int32 // by item: the one after it in its group
-	items  []int32
+	few    bool    // so few items that they may hold several stripes of a large queue
+
+	// What carryOut has in hand.
+	items   []int32
+	stripes [stride]*stripe
 
 	// The queues that have been seen, so that a queue that splits or is retired meanwhile still has one set of groups.
 	last   planned
@@ -35,7 +39,7 @@ func (pl *plan) reset(items int) {
 	if len(pl.queues) > 0 {
 		clear(pl.queues)
 	}
-	pl.groups, pl.next, pl.last = pl.groups[:0], slices.Grow(pl.next[:0], items)[:items], planned{}
+	pl.groups, pl.next, pl.last, pl.few = pl.groups[:0], slices.Grow(pl.next[:0], items)[:items], planned{}, false
 }
 
 // addStripes makes a group for each stripe.
@@ -88,7 +92,6 @@ func (tx *txn) carryOut(work func(items []int32, stripes []*stripe)) (missed []i
 	tx.unlock()
 	pl := &tx.plan
 	pl.groups = slices.DeleteFunc(pl.groups, func(g group) bool { return g.first == noItem })
-	var stripes [stride]*stripe
 	// The groups from at on are waiting. One that is busy, or not finished, goes to the back.
 	for at := 0; at < len(pl.groups); tx.unlock() {
 		items := pl.items[:0]
@@ -99,7 +102,7 @@ func (tx *txn) carryOut(work func(items []int32, stripes []*stripe)) (missed []i
 					pl.groups = append(pl.groups, g)
 					continue
 				}
-				g.s.mu.Lock() // all are busy, and none is held
+				g.s.lock() // all are busy, and none is held
 			}
 			if !tx.hold(g.s) {
 				for ; g.first != noItem; g.first = pl.next[g.first] {
@@ -108,17 +111,18 @@ func (tx *txn) carryOut(work func(items []int32, stripes []*stripe)) (missed []i
 				continue
 			}
 			for ; g.first != noItem && len(items) < stride; g.first = pl.next[g.first] {
-				stripes[len(items)], items = g.s, append(items, g.first)
+				pl.stripes[len(items)], items = g.s, append(items, g.first)
 			}
 			if g.first != noItem {
 				pl.groups = append(pl.groups, g)
 			}
-			if g.s.bits > 0 {
+			if g.s.bits > 0 && !pl.few {
 				break // leave the rest of a large queue to other Ps
 			}
 		}
 		pl.items = items
-		work(items, stripes[:len(items)])
+		work(items, pl.stripes[:len(items)])
+		clear(pl.stripes[:len(items)])
 	}
 	return missed
 }
@@ -149,6 +153,7 @@ func (tx *txn) eachTarget(targets []target, visit func(i int, k *key)) {
 		}
 	}
 	pl.reset(len(targets))
+	pl.few = len(targets) <= enoughToOverlap
 	for i := range int32(len(targets)) {
 		add(i)
 	}

@@ -1,5 +1,7 @@
 package queue
 
+import "github.com/timerd/timerd/internal/core/index"
+
 // At a million timers, cache misses are most of the cost of a call. These
 // functions load what many timers will need, a level at a time, so that the misses overlap.
 
@@ -9,10 +11,17 @@ func (tx *txn) prefetch(keys []key) {
 		return
 	}
 	sum := tx.prefetched
+	// The fewer instructions there are between two loads, the more of them overlap.
+	var first, last [stride]*index.Entry
+	near := 0
 	for i := range keys {
-		if k := &keys[i]; k.table != nil {
-			sum += byte(k.index.Home(k.indexHash()))
+		if k := &keys[i]; k.table != nil && k.index.Len() > 0 {
+			first[near], last[near] = k.index.Near(k.indexHash())
+			near++
 		}
+	}
+	for i := range near {
+		sum += byte(*first[i] + *last[i])
 	}
 	var found [stride]*timer
 	for i := range keys {

@@ -33,6 +33,8 @@ type table struct {
 	answered int   // timers that have used their answerCost
 	overhead int   // what naming its queue takes there
 	reported usage // what the queue, partition and node have been told
+
+	_ [64]byte // another P is likely to be writing the next table
 }
 
 type usage struct{ memory, logged int64 }

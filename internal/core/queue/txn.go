@@ -4,12 +4,15 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/timerd/timerd/internal/core/record"
 )
 
 // stride is how many timers are handled in one hold of a lock.
 const stride = 128
+
+const maxSpin = 50 * time.Microsecond
 
 // A txn is one goroutine's work on the node: a reading of the clocks, the
 // stripes that it holds, and the changes made since it locked them.
@@ -69,8 +72,21 @@ func (tx *txn) end() Commit {
 // lock moves tx to one stripe. It fails if that has gone.
 func (tx *txn) lock(s *stripe) bool {
 	tx.unlock()
-	s.mu.Lock()
+	s.lock()
 	return tx.hold(s)
+}
+
+// lock spins for as long as a stride usually takes, as parking and being woken take longer (BenchmarkScheduleParallel).
+func (s *stripe) lock() {
+	if s.mu.TryLock() {
+		return
+	}
+	for start := time.Now(); time.Since(start) < maxSpin; {
+		if s.mu.TryLock() {
+			return
+		}
+	}
+	s.mu.Lock()
 }
 
 // hold takes charge of a stripe that has just been locked. It fails if that has gone.

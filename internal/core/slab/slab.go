@@ -47,6 +47,8 @@ type Arrays[T any] interface {
 type class struct {
 	width, used int
 	open        []uint32 // chunks with a free cell, unless draining
+
+	_ [24]byte // fills a cache line, as its neighbour may be another P's
 }
 
 type chunk[T any] struct {
