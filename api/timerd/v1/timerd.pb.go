@@ -3075,7 +3075,9 @@ func (x *QueueSettings) GetWebhook() *Webhook {
 }
 
 // A Webhook is a consumer inside timerd, which POSTs each firing to a URL.
-// No read returns a secret, the value of a header or the credentials in the URL.
+// A change is merged into the webhook that the queue has, so what it leaves out is kept.
+// Reads give no secret, and show REDACTED for the values of headers and for the URL's
+// credentials and query values. Sending that back keeps the old value.
 type Webhook struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Url   string                 `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
@@ -3084,18 +3086,18 @@ type Webhook struct {
 	// Replace the secret, and sign with the old one too for a day.
 	RotateSecret bool `protobuf:"varint,3,opt,name=rotate_secret,json=rotateSecret,proto3" json:"rotate_secret,omitempty"`
 	// Send the payload itself, in place of the firing's JSON.
-	Raw bool `protobuf:"varint,4,opt,name=raw,proto3" json:"raw,omitempty"`
+	Raw *bool `protobuf:"varint,4,opt,name=raw,proto3,oneof" json:"raw,omitempty"`
 	// Zero means 30 s.
-	TimeoutMs int64 `protobuf:"varint,5,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
-	// Sent with every request.
+	TimeoutMs *int64 `protobuf:"varint,5,opt,name=timeout_ms,json=timeoutMs,proto3,oneof" json:"timeout_ms,omitempty"`
+	// Sent with every request. They are merged by name, and an empty value removes one.
 	Headers map[string]string `protobuf:"bytes,6,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The most requests at once. Zero means the default.
-	Concurrency uint32 `protobuf:"varint,7,opt,name=concurrency,proto3" json:"concurrency,omitempty"`
+	Concurrency *uint32 `protobuf:"varint,7,opt,name=concurrency,proto3,oneof" json:"concurrency,omitempty"`
 	// Every read sets this. A webhook that is made from one lacks its secrets, so it is off.
 	Redacted bool `protobuf:"varint,8,opt,name=redacted,proto3" json:"redacted,omitempty"`
-	// It sends nothing until it is configured again.
-	Off bool `protobuf:"varint,9,opt,name=off,proto3" json:"off,omitempty"`
-	// The secret before a rotation, and when it stops being used.
+	// It sends nothing. A change with a url or a secret, and not redacted, turns it on.
+	Off *bool `protobuf:"varint,9,opt,name=off,proto3,oneof" json:"off,omitempty"`
+	// Set by timerd alone: the secret before a rotation, and when it stops being used.
 	PreviousSecret        string `protobuf:"bytes,10,opt,name=previous_secret,json=previousSecret,proto3" json:"previous_secret,omitempty"`
 	PreviousSecretUntilMs int64  `protobuf:"varint,11,opt,name=previous_secret_until_ms,json=previousSecretUntilMs,proto3" json:"previous_secret_until_ms,omitempty"`
 	unknownFields         protoimpl.UnknownFields
@@ -3154,15 +3156,15 @@ func (x *Webhook) GetRotateSecret() bool {
 }
 
 func (x *Webhook) GetRaw() bool {
-	if x != nil {
-		return x.Raw
+	if x != nil && x.Raw != nil {
+		return *x.Raw
 	}
 	return false
 }
 
 func (x *Webhook) GetTimeoutMs() int64 {
-	if x != nil {
-		return x.TimeoutMs
+	if x != nil && x.TimeoutMs != nil {
+		return *x.TimeoutMs
 	}
 	return 0
 }
@@ -3175,8 +3177,8 @@ func (x *Webhook) GetHeaders() map[string]string {
 }
 
 func (x *Webhook) GetConcurrency() uint32 {
-	if x != nil {
-		return x.Concurrency
+	if x != nil && x.Concurrency != nil {
+		return *x.Concurrency
 	}
 	return 0
 }
@@ -3189,8 +3191,8 @@ func (x *Webhook) GetRedacted() bool {
 }
 
 func (x *Webhook) GetOff() bool {
-	if x != nil {
-		return x.Off
+	if x != nil && x.Off != nil {
+		return *x.Off
 	}
 	return false
 }
@@ -3965,24 +3967,28 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\r_max_attemptsB\x11\n" +
 	"\x0f_min_backoff_msB\x11\n" +
 	"\x0f_max_backoff_msB\x10\n" +
-	"\x0e_keep_ended_ms\"\xb2\x03\n" +
+	"\x0e_keep_ended_ms\"\xf5\x03\n" +
 	"\aWebhook\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x16\n" +
 	"\x06secret\x18\x02 \x01(\tR\x06secret\x12#\n" +
-	"\rrotate_secret\x18\x03 \x01(\bR\frotateSecret\x12\x10\n" +
-	"\x03raw\x18\x04 \x01(\bR\x03raw\x12\x1d\n" +
+	"\rrotate_secret\x18\x03 \x01(\bR\frotateSecret\x12\x15\n" +
+	"\x03raw\x18\x04 \x01(\bH\x00R\x03raw\x88\x01\x01\x12\"\n" +
 	"\n" +
-	"timeout_ms\x18\x05 \x01(\x03R\ttimeoutMs\x129\n" +
-	"\aheaders\x18\x06 \x03(\v2\x1f.timerd.v1.Webhook.HeadersEntryR\aheaders\x12 \n" +
-	"\vconcurrency\x18\a \x01(\rR\vconcurrency\x12\x1a\n" +
-	"\bredacted\x18\b \x01(\bR\bredacted\x12\x10\n" +
-	"\x03off\x18\t \x01(\bR\x03off\x12'\n" +
+	"timeout_ms\x18\x05 \x01(\x03H\x01R\ttimeoutMs\x88\x01\x01\x129\n" +
+	"\aheaders\x18\x06 \x03(\v2\x1f.timerd.v1.Webhook.HeadersEntryR\aheaders\x12%\n" +
+	"\vconcurrency\x18\a \x01(\rH\x02R\vconcurrency\x88\x01\x01\x12\x1a\n" +
+	"\bredacted\x18\b \x01(\bR\bredacted\x12\x15\n" +
+	"\x03off\x18\t \x01(\bH\x03R\x03off\x88\x01\x01\x12'\n" +
 	"\x0fprevious_secret\x18\n" +
 	" \x01(\tR\x0epreviousSecret\x127\n" +
 	"\x18previous_secret_until_ms\x18\v \x01(\x03R\x15previousSecretUntilMs\x1a:\n" +
 	"\fHeadersEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"t\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x06\n" +
+	"\x04_rawB\r\n" +
+	"\v_timeout_msB\x0e\n" +
+	"\f_concurrencyB\x06\n" +
+	"\x04_off\"t\n" +
 	"\x10ConfigureRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x124\n" +
 	"\bsettings\x18\x02 \x01(\v2\x18.timerd.v1.QueueSettingsR\bsettings\x12\x14\n" +
@@ -4253,6 +4259,7 @@ func file_timerd_v1_timerd_proto_init() {
 	file_timerd_v1_timerd_proto_msgTypes[3].OneofWrappers = []any{}
 	file_timerd_v1_timerd_proto_msgTypes[15].OneofWrappers = []any{}
 	file_timerd_v1_timerd_proto_msgTypes[36].OneofWrappers = []any{}
+	file_timerd_v1_timerd_proto_msgTypes[37].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

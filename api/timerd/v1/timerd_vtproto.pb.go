@@ -2624,9 +2624,9 @@ func (m *Webhook) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x52
 	}
-	if m.Off {
+	if m.Off != nil {
 		i--
-		if m.Off {
+		if *m.Off {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -2644,8 +2644,8 @@ func (m *Webhook) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x40
 	}
-	if m.Concurrency != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Concurrency))
+	if m.Concurrency != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Concurrency))
 		i--
 		dAtA[i] = 0x38
 	}
@@ -2668,14 +2668,14 @@ func (m *Webhook) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x32
 		}
 	}
-	if m.TimeoutMs != 0 {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.TimeoutMs))
+	if m.TimeoutMs != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.TimeoutMs))
 		i--
 		dAtA[i] = 0x28
 	}
-	if m.Raw {
+	if m.Raw != nil {
 		i--
-		if m.Raw {
+		if *m.Raw {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -4315,11 +4315,11 @@ func (m *Webhook) SizeVT() (n int) {
 	if m.RotateSecret {
 		n += 2
 	}
-	if m.Raw {
+	if m.Raw != nil {
 		n += 2
 	}
-	if m.TimeoutMs != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.TimeoutMs))
+	if m.TimeoutMs != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.TimeoutMs))
 	}
 	if len(m.Headers) > 0 {
 		for k, v := range m.Headers {
@@ -4329,13 +4329,13 @@ func (m *Webhook) SizeVT() (n int) {
 			n += mapEntrySize + 1 + protohelpers.SizeOfVarint(uint64(mapEntrySize))
 		}
 	}
-	if m.Concurrency != 0 {
-		n += 1 + protohelpers.SizeOfVarint(uint64(m.Concurrency))
+	if m.Concurrency != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Concurrency))
 	}
 	if m.Redacted {
 		n += 2
 	}
-	if m.Off {
+	if m.Off != nil {
 		n += 2
 	}
 	l = len(m.PreviousSecret)
@@ -11369,12 +11369,13 @@ func (m *Webhook) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Raw = bool(v != 0)
+			b := bool(v != 0)
+			m.Raw = &b
 		case 5:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field TimeoutMs", wireType)
 			}
-			m.TimeoutMs = 0
+			var v int64
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -11384,11 +11385,12 @@ func (m *Webhook) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.TimeoutMs |= int64(b&0x7F) << shift
+				v |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
+			m.TimeoutMs = &v
 		case 6:
 			if wireType != 2 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Headers", wireType)
@@ -11520,7 +11522,7 @@ func (m *Webhook) UnmarshalVT(dAtA []byte) error {
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Concurrency", wireType)
 			}
-			m.Concurrency = 0
+			var v uint32
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -11530,11 +11532,12 @@ func (m *Webhook) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Concurrency |= uint32(b&0x7F) << shift
+				v |= uint32(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
+			m.Concurrency = &v
 		case 8:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Redacted", wireType)
@@ -11574,7 +11577,8 @@ func (m *Webhook) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Off = bool(v != 0)
+			b := bool(v != 0)
+			m.Off = &b
 		case 10:
 			if wireType != 2 {
 				return fmt.Errorf("proto: wrong wireType = %d for field PreviousSecret", wireType)
@@ -19853,12 +19857,13 @@ func (m *Webhook) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
-			m.Raw = bool(v != 0)
+			b := bool(v != 0)
+			m.Raw = &b
 		case 5:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field TimeoutMs", wireType)
 			}
-			m.TimeoutMs = 0
+			var v int64
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -19868,11 +19873,12 @@ func (m *Webhook) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.TimeoutMs |= int64(b&0x7F) << shift
+				v |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
+			m.TimeoutMs = &v
 		case 6:
 			if wireType != 2 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Headers", wireType)
@@ -20012,7 +20018,7 @@ func (m *Webhook) UnmarshalVTUnsafe(dAtA []byte) error {
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Concurrency", wireType)
 			}
-			m.Concurrency = 0
+			var v uint32
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -20022,11 +20028,12 @@ func (m *Webhook) UnmarshalVTUnsafe(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				m.Concurrency |= uint32(b&0x7F) << shift
+				v |= uint32(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
+			m.Concurrency = &v
 		case 8:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Redacted", wireType)
@@ -20066,7 +20073,8 @@ func (m *Webhook) UnmarshalVTUnsafe(dAtA []byte) error {
 					break
 				}
 			}
-			m.Off = bool(v != 0)
+			b := bool(v != 0)
+			m.Off = &b
 		case 10:
 			if wireType != 2 {
 				return fmt.Errorf("proto: wrong wireType = %d for field PreviousSecret", wireType)
