@@ -17,6 +17,7 @@ const window = 2048
 // It keeps no part of req, though resp's stale and revoked receipts are req's own.
 func (n *Node) Apply(req *pb.BatchRequest, resp *pb.BatchResponse) Commit {
 	tx := n.begin()
+	tx.caller = req.Caller
 	batch.Blank(resp, req)
 	applyList(tx, resp, batch.Schedules, req.Schedules, resp.Schedules, (*txn).schedule)
 	applyList(tx, resp, batch.Reschedules, req.Reschedules, resp.Reschedules, (*txn).reschedule)

@@ -23,7 +23,24 @@ func (q *queue) dropClaim(w *Watcher) {
 
 func (q *queue) callClaims(id string) {
 	for _, w := range q.claims[id] {
+		if w.waiting && w.credit() > 0 && q.mayGoOutOfLine(w) {
+			w.call()
+		}
+	}
+}
+
+func (w *Watcher) callIfClaiming() {
+	if w.id != "" {
 		w.call()
+	}
+}
+
+// offerToClaims calls the watchers of a ready timer's id.
+func (tb *table) offerToClaims(t *timer) {
+	if q := tb.s.q; q.claimed.Load() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.callClaims(tb.idOf(t))
 	}
 }
 
@@ -64,18 +81,22 @@ func (tx *txn) takeClaimed(w *Watcher, d *Delivery) {
 	w.endTurn()
 	q.mu.Unlock()
 	tx.withClaimed(w, func(k *key) {
-		if q.paused.Load() || w.draining.Load() {
+		q.mu.Lock()
+		allowed := !q.paused.Load() && w.credit() > 0 && q.mayGoOutOfLine(w)
+		if allowed {
+			w.hold(1)
+		}
+		if q.mu.Unlock(); !allowed {
 			return
 		}
 		h, delivery := k.s.holdingOf(w), tx.n.takeNumbers(1)
 		w.unsentFrom.Store(delivery)
-		if tx.deliver(k.table, k.t, h, delivery, d, d.grow(1)[0]) {
-			tx.maybeArmExpiry(h)
+		tx.deliver(k.table, k.t, h, delivery, d, d.grow(1)[0])
+		tx.maybeArmExpiry(h)
+		if d.compact(); len(d.Firings) == 0 {
 			q.mu.Lock()
 			defer q.mu.Unlock()
-			w.held++
-		} else {
-			d.Firings = d.Firings[:0]
+			w.release(1)
 		}
 	})
 }

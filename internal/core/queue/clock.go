@@ -202,3 +202,24 @@ func (n *Node) every(ctx context.Context, f func()) {
 		}
 	}
 }
+
+// Skip is for tests on a clock of their own. jump must move the Set's clock and Wall forward together.
+// That counts as no pause of the process, and every ack timeout starts again.
+func (n *Node) Skip(jump func()) {
+	n.skipping.Inc()
+	defer n.skipping.Dec()
+	n.clockMu.Lock()
+	jump()
+	n.pulse.Store(n.set.Now())
+	n.clockMu.Unlock()
+
+	tx := n.begin()
+	defer tx.end()
+	for _, q := range n.allQueues() {
+		tx.eachStripe(q, func(s *stripe) {
+			for _, h := range s.holdings {
+				tx.renewSince(h, math.MinInt64)
+			}
+		})
+	}
+}

@@ -200,8 +200,8 @@ func (p *partition) admitWithoutRoom(s diskSpace, needs batchNeeds) *refusal.Err
 		floor = s.endingFloor()
 	}
 	if needs.bytes > s.free-floor {
-		return refusal.Errorf(pb.ReasonDiskFull, "the disk is full: this call needs about %s, and %s is free, of which %s is kept for ending timers and restarting; nothing was changed, so free some disk and try again",
-			inBytes(needs.bytes), inBytes(s.free), inBytes(floor))
+		return refusal.Errorf(pb.ReasonDiskFull, "the disk is full: %s is free, this call needs about %s, and the last %s is kept for ending timers and restarting; nothing was changed, so free some disk and try again",
+			inBytes(s.free), inBytes(needs.bytes), inBytes(floor))
 	}
 	p.disk.admitted.Add(needs.withCopy())
 	return nil

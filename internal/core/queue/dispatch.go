@@ -4,6 +4,7 @@ package queue
 
 // dispatch splits the ready timers evenly among the watchers in line, but no finer than least.
 func (q *queue) dispatch(least int) {
+	q.wakeThrottle()
 	if q.coalescing && q.unpromised() < worthSending*q.inLine() {
 		return
 	}
@@ -23,7 +24,7 @@ func (q *queue) unpromised() int {
 	if q.paused.Load() {
 		return 0
 	}
-	return min(q.ready.len, q.readyTimers) - q.promised
+	return min(q.ready.len, q.readyTimers, q.permits()) - q.promised
 }
 
 func (q *queue) inLine() int { return q.lines[0].Len() + q.lines[1].Len() }
@@ -38,13 +39,13 @@ func (w *Watcher) credit() int {
 
 // release gives w back the credit for some firings.
 func (w *Watcher) release(firings int) {
+	w.q.held -= firings
 	if w.held -= firings; w.held == 0 {
 		w.alone = false
 	}
 	w.maybeOfferSuspect()
-	if w.maybeGetInLine(); w.id != "" {
-		w.call() // its timer may have become ready while it had no credit
-	}
+	w.maybeGetInLine()
+	w.callIfClaiming() // its timer may have become ready while it had no credit
 }
 
 func (w *Watcher) call() {
@@ -74,6 +75,7 @@ func (w *Watcher) leaveLine() {
 
 func (w *Watcher) endTurn() {
 	w.leaveLine()
+	w.q.unblock(w)
 	w.q.promised -= w.share
 	w.waiting, w.share = false, 0
 	select {

@@ -7,6 +7,8 @@
 //	               +---------------------------------+  Nack, Snooze
 //	                                                 +--out of attempts--> DEAD
 //
+// A timer that is gone is ENDED for a while, if its queue keeps history.
+//
 // A call decides what a timer's new status is, and then makes one of the three
 // changes in lifecycle.go: put, update or remove. Those are what the journal
 // records, and replay makes the same three. PENDING and READY follow from the

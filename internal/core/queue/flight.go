@@ -38,7 +38,7 @@ type flights struct {
 // keptFlights is how many places an idle stripe with a watcher holds on to.
 const keptFlights = 1 << 14
 
-func (tb *table) flightOf(t *timer) *flight { return &tb.s.flights.all[t.Value.flight] }
+func (tb *table) flightOf(t *timer) *flight { return &tb.s.flights.all[t.Value.link] }
 
 func (s *stripe) holdingOf(w *Watcher) *holding {
 	h := s.holdings[w]
@@ -63,7 +63,7 @@ func (tx *txn) eachHolding(w *Watcher, f func(*holding)) {
 
 // launch starts a delivery of t. The caller has taken the watcher's credit for it.
 func (tx *txn) launch(tb *table, t *timer, h *holding, delivery uint64, expires int64) {
-	t.Value.flight = tb.s.flights.add(flight{t: t, holding: h, delivery: delivery, expires: expires})
+	t.Value.link = tb.s.flights.add(flight{t: t, holding: h, delivery: delivery, expires: expires})
 	tx.enter(tb, t, inFlight)
 }
 
@@ -72,7 +72,7 @@ func (tx *txn) land(tb *table, t *timer) {
 	if t.Value.state() != inFlight {
 		return
 	}
-	h := tb.s.flights.remove(t.Value.flight).holding
+	h := tb.s.flights.remove(t.Value.link).holding
 	if h.landed++; h.landed == 1 {
 		tb.s.landed = append(tb.s.landed, h)
 	}
@@ -215,9 +215,9 @@ func (h *holding) expire() {
 			break
 		}
 		switch unsent := w.unsentFrom.Load(); {
-		case unsent != 0 && f.delivery >= unsent: // it is waiting for the journal
+		case unsent != 0 && f.delivery >= unsent, w.n.skipping.Load() > 0: // it is waiting for the journal, or a test has moved the clock
 			tx.renew(h, h.first)
-		case w.detached.Load(): // it may never have reached the consumer
+		case w.excused.Load(): // it may never have reached the consumer
 			tx.handBack(h.s.tableOf(f.t), f.t)
 		default:
 			w.fallSilent()

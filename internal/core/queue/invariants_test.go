@@ -46,7 +46,7 @@ func (r *rig) checkQueue(q *queue, byPartition map[*partition]usage) {
 	var memory int64
 	occupied, readyTimers, held := 0, 0, map[*Watcher]int{}
 	for _, s := range q.allStripes() {
-		var counts [dead + 1]int
+		var counts [ended + 1]int
 		for _, tb := range s.tables {
 			if tb != nil {
 				r.checkTable(tb, &counts, inLine)
@@ -60,13 +60,13 @@ func (r *rig) checkQueue(q *queue, byPartition map[*partition]usage) {
 		r.checkFlights(s, held)
 	}
 	r.require(memory == q.memory.Load(), "queue %q counts %d bytes, and has %d", q.name, q.memory.Load(), memory)
-	r.require(occupied == q.occupied && readyTimers == q.readyTimers && q.paused.Load() == (len(q.pausedIn) > 0),
+	r.require(occupied == q.occupied && readyTimers == q.readyTimers,
 		"queue %q counts %d stripes in use and %d timers ready, and has %d and %d", q.name, q.occupied, q.readyTimers, occupied, readyTimers)
 	r.checkWatchers(q, held)
 }
 
-func (r *rig) checkTable(tb *table, counts *[dead + 1]int, inLine map[*timer]bool) {
-	logged, answered, s := 0, 0, tb.s
+func (r *rig) checkTable(tb *table, counts *[ended + 1]int, inLine map[*timer]bool) {
+	logged, answered, history, s := 0, 0, 0, tb.s
 	var entries []index.Entry
 	for from := uint64(0); from < index.End; {
 		entries, from = tb.index.Span(entries, from)
@@ -80,6 +80,9 @@ func (r *rig) checkTable(tb *table, counts *[dead + 1]int, inLine map[*timer]boo
 		if tb.hasDetail(t, hasAnswer) {
 			answered++
 		}
+		if f.ended() {
+			history++
+		}
 		k := tb.keyOf(id)
 		k.find()
 		home, _ := r.n.numbered.Load(f.home >> partitionBits)
@@ -88,6 +91,12 @@ func (r *rig) checkTable(tb *table, counts *[dead + 1]int, inLine map[*timer]boo
 		r.require(f.state() != inFlight || tb.flightOf(t).t == t && f.has(record.Sent), "%q has no flight", id)
 		r.require(f.state() != ready || inLine[t] || len(s.q.claims[id]) > 0, "%q is ready and not in line", id)
 	}
+	for link := tb.history.first; link != 0; link = tb.history.at(link).next {
+		f := &tb.timer(tb.history.at(link).timer).Value
+		r.require(f.state() == ended && f.link == uint32(link), "the history has a timer that is %v", f.state())
+		history--
+	}
+	r.require(history == 0, "the history lacks %d timers", history)
 	r.require(logged == tb.logged && answered == tb.answered && tb.reported == tb.usage(), "a table reports %+v, and has %+v with %d logged", tb.reported, tb.usage(), logged)
 }
 
@@ -117,7 +126,7 @@ func (r *rig) checkFlights(s *stripe, held map[*Watcher]int) {
 	for w, h := range s.holdings {
 		for i, expires := h.first, int64(0); i != 0; i = s.flights.all[i].next {
 			f := s.flights.all[i]
-			r.require(f.holding == h && f.expires >= expires && f.t.Value.state() == inFlight && f.t.Value.flight == i, "a watcher's list of flights is broken")
+			r.require(f.holding == h && f.expires >= expires && f.t.Value.state() == inFlight && f.t.Value.link == i, "a watcher's list of flights is broken")
 			listed, expires, held[w] = listed+1, f.expires, held[w]+1
 		}
 		r.require(h.armed || h.first == 0, "a watcher's flights will never time out")
@@ -130,6 +139,11 @@ func (r *rig) checkWatchers(q *queue, held map[*Watcher]int) {
 	for w := range q.watchers {
 		r.require(w.held == held[w] && w.held <= w.limit, "a watcher counts %d flights and has %d, of %d", w.held, held[w], w.limit)
 	}
+	all := 0
+	for _, n := range held {
+		all += n
+	}
+	r.require(q.held == all, "the queue counts %d flights, and has %d", q.held, all)
 	r.require(q.promised >= 0 && (len(q.watchers) > 0 || q.promised == 0), "%d timers are promised to %d watchers", q.promised, len(q.watchers))
 	for i := range q.lines {
 		for e := q.lines[i].Front(); e != nil; e = e.Next() {

@@ -14,10 +14,15 @@ func (tx *txn) put(k *key, s record.Status, payload []byte) {
 		d.put(k.id, s, payload)
 	}
 	k.setData(payload)
-	tx.setStatus(k.table, k.t, s)
+	if k.t.Value.ended() {
+		k.history.remove(k.t)
+	}
+	if tx.setStatus(k.table, k.t, s); k.t.Value.ended() {
+		k.history.insert(k, k.history.last)
+	}
 }
 
-// update changes all but a timer's payload.
+// update changes all but the payload of a timer that has not ended.
 func (tx *txn) update(tb *table, t *timer, s record.Status) {
 	if d := tx.change(tb, t); d != nil {
 		d.ops = record.AppendUpdate(d.ops, tb.idOf(t), s)
@@ -64,6 +69,10 @@ func (tx *txn) setStatus(tb *table, t *timer, s record.Status) {
 func (tx *txn) place(tb *table, t *timer) {
 	switch {
 	case t.Value.state() == inFlight:
+	case t.Value.ended():
+		if tx.enter(tb, t, ended); tb.p.firing.Load() {
+			tx.start(tb.s, t, tx.deadlineOf(tb, t))
+		}
 	case t.Value.has(record.Dead):
 		tx.enter(tb, t, dead)
 	case !tb.p.firing.Load():
@@ -80,14 +89,14 @@ func (tx *txn) place(tb *table, t *timer) {
 	}
 }
 
-// enter is the only place where a timer's state changes. Only a pending timer is armed.
+// enter is the only place where a timer's state changes. Only a pending or ended timer is armed.
 func (tx *txn) enter(tb *table, t *timer, to pb.State) {
 	f := &t.Value
 	from := f.state()
 	if from == to {
 		return
 	}
-	if from == pending {
+	if from == pending || from == ended {
 		tx.n.group.Stop(t)
 	}
 	tb.s.counts[from]--
@@ -154,10 +163,16 @@ func (n *Node) due(timers []*timer) {
 				continue
 			}
 		}
-		if t.Value.state() == pending {
-			tb := s.tableOf(t)
+		switch tb := s.tableOf(t); t.Value.state() {
+		case pending:
 			if tx.place(tb, t); first && len(timers) >= crowdedBatch {
 				n.maybeCoalesce(s.q, tx.now-tx.dueAt(tb, t))
+			}
+		case ended:
+			if k := tb.keyOfTimer(t); tx.deadlineOf(tb, t) <= tx.now {
+				tx.forget(&k)
+			} else {
+				tx.place(tb, t)
 			}
 		}
 	}

@@ -100,11 +100,11 @@ func (l *Limits) checkPayload(payload []byte) *refusal.Error {
 	return nil
 }
 
-func checkDuration(field string, ms int64) *refusal.Error {
-	if ms < 0 || ms > horizonMs {
-		return refusal.Invalid("%s is %d; it must be from 0 to %d (100 years)", field, ms, int64(horizonMs))
+func (tx *txn) checkInstantIfSet(field string, ms int64) *refusal.Error {
+	if ms == 0 {
+		return nil
 	}
-	return nil
+	return tx.checkInstant(field, ms)
 }
 
 func (tx *txn) checkInstant(field string, ms int64) *refusal.Error {
@@ -118,32 +118,7 @@ func (tx *txn) checkInstant(field string, ms int64) *refusal.Error {
 	return nil
 }
 
-func checkOptions(o *pb.Options) *refusal.Error {
-	switch {
-	case o == nil:
-		return nil
-	case o.Priority < 0 || o.Priority > pb.Priority_PRIORITY_IDLE:
-		return refusal.Invalid("priority %d is not one of the five levels", o.Priority)
-	case o.EveryMs != 0 && o.Cron != "":
-		return refusal.Invalid("set at most one of every_ms and cron")
-	case o.TimeZone != "" && o.Cron == "":
-		return refusal.Invalid("time_zone applies only to cron")
-	case utf8.RuneCountInString(o.Cron)+len(o.TimeZone) > maxCron:
-		return refusal.Invalid("cron and time_zone are %d characters; the limit is %d", utf8.RuneCountInString(o.Cron)+len(o.TimeZone), maxCron)
-	}
-	return cmp.Or(checkDuration("every_ms", o.EveryMs), checkDuration("max_delay_ms", o.MaxDelayMs), checkDuration("grace_ms", o.GraceMs))
-}
-
-func checkCron(o *pb.Options, check func(cron, zone string) error) *refusal.Error {
-	if o.GetCron() != "" {
-		if err := check(o.Cron, o.TimeZone); err != nil {
-			return refusal.Invalid("%v", err)
-		}
-	}
-	return nil
-}
-
-// clipReason keeps what fits of a failure's reason, as text that protobuf accepts.
-func clipReason(reason string) string {
-	return strings.ToValidUTF8(reason[:min(len(reason), maxReason)], "")
+// clip keeps what fits of a text, as text that protobuf accepts.
+func clip(text string, bytes int) string {
+	return strings.ToValidUTF8(text[:min(len(text), bytes)], "")
 }

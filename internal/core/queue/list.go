@@ -1,7 +1,6 @@
 package queue
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/base64"
 	"encoding/binary"
@@ -13,7 +12,6 @@ import (
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/core/index"
-	"github.com/timerd/timerd/internal/core/record"
 	"github.com/timerd/timerd/internal/refusal"
 )
 
@@ -25,70 +23,13 @@ const (
 	maxPageScan = 1 << 16
 )
 
-// Get returns one timer.
-func (n *Node) Get(req *pb.GetRequest) (*pb.Timer, Commit, *refusal.Error) {
-	if err := cmp.Or(n.limits.checkQueue(req.Queue), n.limits.checkID(req.Id)); err != nil {
-		return nil, nil, err
-	}
-	tx := n.begin()
-	var found *pb.Timer
-	err := tx.withTimer(req.Queue, req.Id, func(k *key) {
-		if k.t != nil {
-			found = tx.describe(k)
-		}
-	})
-	if err == nil && found == nil {
-		err = refusal.Errorf(pb.ReasonNotFound, "there is no timer %.64q in queue %.64q", req.Id, req.Queue)
-	}
-	return found, tx.end(), err
-}
-
-func (tx *txn) describe(k *key) *pb.Timer {
-	f, d := &k.t.Value, k.detailsOf(k.t)
-	t := &pb.Timer{
-		Queue:          k.s.q.name,
-		Id:             strings.Clone(k.id),
-		Generation:     f.generation,
-		State:          f.state(),
-		DeadlineMs:     tx.listedDeadline(k),
-		WallClock:      f.has(record.Wall),
-		Payload:        bytes.Clone(k.payloadOf(k.t)),
-		FailedAttempts: uint32(d.Failed),
-		LastError:      lastError(&d.Failures),
-		LastFailedMs:   d.LastFailedMs,
-		Stopped:        f.has(record.Stopped),
-		TicksGivenUp:   uint32(d.TicksGivenUp),
-	}
-	if d.Repeats() {
-		tick := tx.tickOf(k.table, k.t, &d)
-		if d.Cron == "" {
-			tick += tx.offset - k.p.origin
-		}
-		if tick/millisecond != t.DeadlineMs {
-			t.TickMs = tick / millisecond
-		}
-	}
-	if d.Options != (record.Options{}) || f.has(record.Priority) {
-		t.Options = &pb.Options{
-			Priority: pb.Priority(f.flags & record.Priority), EveryMs: d.EveryMs, TimeZone: strings.Clone(d.Zone),
-			Cron:        strings.ToValidUTF8(strings.Clone(d.Cron), "\uFFFD"), // format 1 can hold other bytes, which protobuf refuses
-			MaxAttempts: uint32(d.MaxAttempts), MaxDelayMs: d.MaxDelayMs, GraceMs: d.GraceMs,
-		}
-	}
-	return t
-}
-
-// listedDeadline is, for a timer that awaits a retry or is in its grace, the end of that wait.
-func (tx *txn) listedDeadline(k *key) int64 {
-	if k.t.Value.state() == pending {
-		return tx.wallMs(tx.dueAt(k.table, k.t))
-	}
-	return tx.wallMs(tx.deadlineOf(k.table, k.t))
+func pageSize(req *pb.ListRequest) int {
+	return int(min(cmp.Or(req.PageSize, defaultPageSize), pb.MaxPageSize))
 }
 
 func (n *Node) checkFilter(queue string, f *pb.Filter) *refusal.Error {
-	if state := f.GetState(); state < 0 || state > dead {
-		return refusal.Invalid("filter.state %d is not one of the four states", state)
+	if state := f.GetState(); state < 0 || state > ended {
+		return refusal.Invalid("filter.state %d is not one of the five states", state)
 	}
 	if ms := f.GetDueBeforeMs(); ms != 0 && ms < earliestMs {
 		return refusal.Invalid("filter.due_before_ms is %d, which is before 2001; give milliseconds since the Unix epoch, not seconds", ms)
@@ -97,9 +38,8 @@ func (n *Node) checkFilter(queue string, f *pb.Filter) *refusal.Error {
 }
 
 func (tx *txn) matches(k *key, f *pb.Filter) bool {
-	return f == nil || strings.HasPrefix(k.id, f.IdPrefix) &&
-		(f.State == absent || f.State == k.t.Value.state()) &&
-		(f.DueBeforeMs == 0 || tx.listedDeadline(k) < f.DueBeforeMs)
+	return (f.GetState() == k.t.Value.state() || f.GetState() == absent && !k.t.Value.ended()) &&
+		strings.HasPrefix(k.id, f.GetIdPrefix()) && (f.GetDueBeforeMs() == 0 || tx.listedDeadline(k) < f.DueBeforeMs)
 }
 
 // A cursor is where a listing goes on from. Timers are listed by partition, hash
@@ -140,7 +80,7 @@ func (n *Node) List(req *pb.ListRequest) (*pb.ListResponse, Commit, *refusal.Err
 	if err = cmp.Or(n.checkFilter(req.Queue, req.Filter), err); err != nil {
 		return nil, nil, err
 	}
-	pg := page{filter: req.Filter, room: int(min(cmp.Or(req.PageSize, defaultPageSize), pb.MaxPageSize))}
+	pg := page{filter: req.Filter, room: pageSize(req), payloads: !req.OmitPayloads}
 	tx := n.begin()
 	for first := true; at.partition < len(n.partitions) && !pg.full; first = false {
 		tb, err := tx.lockTable(req.Queue, at.partition, uint32(at.hash))
@@ -182,7 +122,7 @@ type page struct {
 	room           int
 	timers         []*pb.Timer
 	bytes, scanned int
-	full           bool
+	full, payloads bool
 	keys           []key
 }
 
@@ -204,7 +144,7 @@ func (pg *page) fill(tx *txn, tb *table, at cursor) cursor {
 		if pg.full = len(pg.timers) == pg.room || pg.bytes >= maxPageBytes; pg.full {
 			return cursor{at.partition, uint64(keys[i].hash), strings.Clone(keys[i].id)}
 		}
-		t := tx.describe(&keys[i])
+		t := tx.describe(&keys[i], pg.payloads)
 		pg.timers = append(pg.timers, t)
 		pg.bytes += t.SizeVT()
 	}

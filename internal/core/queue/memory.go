@@ -30,6 +30,15 @@ func (tb *table) sparse() bool { return tb.timers.Sparse() || tb.bytes.Sparse() 
 // SetAside keeps this much of the memory limit from timers, as something else is using it.
 func (n *Node) SetAside(bytes int64) { n.setAside.Store(bytes) }
 
+// makeRoom is checkGrowth, but first has the queue forget what history it must.
+func (tx *txn) makeRoom(k *key, payloadSize, detailsSize int) *refusal.Error {
+	err := tx.checkGrowth(k, payloadSize, detailsSize)
+	for forgotten := 0; err != nil && forgotten < maxForgotten && tx.forgetOldest(k); forgotten++ {
+		err = tx.checkGrowth(k, payloadSize, detailsSize)
+	}
+	return err
+}
+
 // checkGrowth refuses to store these sizes under k if that would take disk or
 // memory that the queue may not have. Reusing a free cell is not growth.
 func (tx *txn) checkGrowth(k *key, payloadSize, detailsSize int) *refusal.Error {

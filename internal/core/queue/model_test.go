@@ -32,6 +32,10 @@ type modelTimer struct {
 	stopped          bool
 	failed, givenUp  uint32
 	losses           int
+	header           string
+	ticks            uint64
+	lastSuccess      int64
+	extra            bool
 	missed           uint64
 	outOfLine        bool // it has left its line by a side door, and may return to an earlier place
 
@@ -57,13 +61,17 @@ type lifeModel struct {
 	firings  []*pb.Firing
 	latest   map[string]uint64 // generation of each id, even one that has gone
 	paused   bool
+	history  map[string]*pb.Timer
+	settings *pb.QueueSettings
 }
 
 func TestTheLifeCycleMatchesAModel(t *testing.T) {
 	for seed := *modelSeed; seed < *modelSeed+*modelRuns; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			withRig(t, Config{Partitions: 1 + 3*int(seed%2)}, func(r *rig) {
-				m := &lifeModel{rig: r, Rand: rand.New(rand.NewPCG(seed, 0)), timers: map[string]*modelTimer{}, latest: map[string]uint64{}}
+				m := &lifeModel{rig: r, Rand: rand.New(rand.NewPCG(seed, 0)), timers: map[string]*modelTimer{}, latest: map[string]uint64{},
+					history: map[string]*pb.Timer{}, settings: new(pb.QueueSettings),
+				}
 				for p := range r.n.Partitions() {
 					m.logs = append(m.logs, &recordList{first: 1})
 					m.reload(p)
@@ -143,6 +151,7 @@ func (m *lifeModel) renew(t *modelTimer) {
 	m.require(t.generation > m.latest[t.id], "%s has generation %d after %d", t.id, t.generation, m.latest[t.id])
 	t.rank, t.tick = cmp.Or(t.rank, t.generation), cmp.Or(t.tick, t.deadline)
 	m.timers[t.id], m.latest[t.id] = t, t.generation
+	delete(m.history, t.id)
 }
 
 // arm is renew for a deadline that a caller chose.
@@ -163,61 +172,144 @@ func (m *lifeModel) arm(t *modelTimer) {
 	m.renew(t)
 }
 
-func (m *lifeModel) repeat(t *modelTimer, at int64) {
-	next := &modelTimer{id: t.id, payload: t.payload, options: t.options, deadline: t.tick + t.options.EveryMs, givenUp: t.givenUp}
-	for ; next.deadline+t.options.EveryMs <= at; next.missed++ {
-		next.deadline += t.options.EveryMs
+// end moves t to the history, if there is one.
+func (m *lifeModel) end(t *modelTimer, ending pb.Ending) {
+	if delete(m.timers, t.id); m.settings.GetKeepEndedMs() == 0 {
+		return
+	}
+	if ending == pb.Ending_ENDING_ACKED && (t.options.EveryMs != 0 || t.stopped) {
+		t.ticks, t.lastSuccess = t.ticksAfterThis(), m.now()
+	}
+	if ending == pb.Ending_ENDING_ACKED && t.stopped {
+		ending = pb.Ending_ENDING_STOPPED
+	}
+	past := &pb.Timer{
+		Queue: m.queue, Id: t.id, Generation: t.generation, State: ended, DeadlineMs: m.now() + m.settings.GetKeepEndedMs(),
+		Ending: ending, EndedMs: m.now(), Sent: t.sent, Ticks: t.ticks, LastSuccessMs: t.lastSuccess,
+	}
+	if m.history[t.id] = past; t.deadline != past.DeadlineMs {
+		past.TickMs = t.deadline
+	}
+}
+
+func (t *modelTimer) ticksAfterThis() uint64 {
+	if t.options.EveryMs == 0 || t.extra {
+		return t.ticks
+	}
+	return t.ticks + 1
+}
+
+func (t *modelTimer) hasTick(ms int64) bool {
+	return ms <= cmp.Or(t.options.UntilMs, ms) && (t.options.MaxTicks == 0 || t.ticks < uint64(t.options.MaxTicks))
+}
+
+// repeat reports whether t had a tick left.
+func (m *lifeModel) repeat(t *modelTimer, at int64) bool {
+	every := t.options.EveryMs
+	next := &modelTimer{
+		id: t.id, payload: t.payload, header: t.header, options: t.options, deadline: t.tick + every,
+		givenUp: t.givenUp, ticks: t.ticksAfterThis(), lastSuccess: t.lastSuccess,
+	}
+	if t.extra {
+		next.deadline = t.tick
+	}
+	if every == 0 || t.stopped || !next.hasTick(next.deadline) {
+		return false
+	}
+	for ; next.deadline+every <= at && next.hasTick(next.deadline+every); next.missed++ {
+		next.deadline += every
 	}
 	m.renew(next)
+	return true
 }
 
 func (m *lifeModel) fail(t *modelTimer, at, retryAt int64, giveUp bool) {
 	t.holder = nil
-	switch t.failed++; {
-	case !giveUp && (t.options.MaxAttempts == 0 || t.failed < t.options.MaxAttempts):
+	t.failed++
+	if attempts := cmp.Or(t.options.MaxAttempts, m.settings.GetMaxAttempts()); !giveUp && (attempts == 0 || t.failed < attempts) {
 		t.retryAt = retryAt
-	case t.options.EveryMs != 0 && !t.stopped:
-		t.givenUp++
-		m.repeat(t, at)
-	default:
-		t.dead = true
+		return
 	}
+	givenUp := *t
+	givenUp.givenUp++
+	t.dead = !m.repeat(&givenUp, at)
 }
 
-func (m *lifeModel) doSchedule() {
+func (m *lifeModel) anySchedule() (*pb.ScheduleRequest, *modelTimer) {
 	req := &pb.ScheduleRequest{
-		Queue: m.queue, Id: m.anyID(), IfExists: pb.IfExists(m.IntN(4)), Payload: []byte(strings.Repeat(m.anyID(), m.IntN(40))),
+		Queue: m.queue, Id: m.anyID(), IfExists: pb.IfExists(m.IntN(5)), Payload: []byte(strings.Repeat(m.anyID(), m.IntN(40))),
 		Options: &pb.Options{
 			Priority: pb.Priority(m.IntN(6)), EveryMs: m.anyOf(0, 0, 0, 30, 70), MaxAttempts: m.Uint32N(3), MaxDelayMs: m.anyOf(0, 0, 0, 50),
 		},
 	}
-	old, t := m.timers[req.Id], &modelTimer{id: req.Id, payload: string(req.Payload), options: req.Options}
+	if req.Options.EveryMs != 0 {
+		req.Options.MaxTicks, req.Options.UntilMs = uint32(m.anyOf(0, 0, 1, 3)), m.anyOf(0, 0, 0, m.now()-1, m.now()+100, m.now()+600)
+	}
+	t := &modelTimer{id: req.Id, payload: string(req.Payload), header: strings.Repeat("h", m.IntN(3)), options: req.Options}
+	req.Headers = t.headers()
 	req.DelayMs, req.AtMs, t.deadline = m.anyDeadline()
 	t.wall = req.AtMs != 0
-	resp, previous := m.try(&pb.BatchRequest{Schedules: []*pb.ScheduleRequest{req}}), old.outcome()
+	return req, t
+}
+
+func (t *modelTimer) headers() map[string]string {
+	if t.header == "" {
+		return nil
+	}
+	return map[string]string{t.header: t.id}
+}
+
+// replace is arm, unless t's bounds leave it no tick from a time on.
+func (m *lifeModel) replace(old, t *modelTimer, from int64) {
+	if t.hasTick(from) {
+		m.arm(t)
+	} else if old != nil {
+		m.end(old, pb.Ending_ENDING_STOPPED)
+	}
+}
+
+func (m *lifeModel) doSchedule() {
+	req, t := m.anySchedule()
+	old, past := m.timers[t.id], m.history[t.id]
+	resp, want := m.try(&pb.BatchRequest{Schedules: []*pb.ScheduleRequest{req}}), &pb.ScheduleResponse{Previous: old.outcome(), State: ended}
 	refused := old != nil && req.IfExists == pb.IfExists_IF_EXISTS_UNSPECIFIED
 	m.require(refused == (len(resp.Errors) > 0), "%v gave %v", req, resp)
 	switch {
 	case refused:
 		return
+	case past != nil && req.IfExists == pb.IfExists_IF_EXISTS_ONCE:
+		want.Previous = (&modelTimer{sent: past.Sent}).outcome()
 	case old == nil || req.IfExists == pb.IfExists_IF_EXISTS_REPLACE:
-		m.arm(t)
-	case req.IfExists != pb.IfExists_IF_EXISTS_UPDATE:
-	case old.dead || old.stopped && (old.options.EveryMs == 0 || t.options.EveryMs == 0):
-		m.arm(t)
-	default:
-		if old.options.EveryMs != t.options.EveryMs {
-			if outstanding := m.stateOf(old) == ready || old.sent; !outstanding {
-				m.arm(t)
-				break
-			}
-			old.tick = old.deadline
-		}
-		old.outOfLine = old.outOfLine || old.options.Priority != t.options.Priority
-		old.payload, old.options, old.stopped = t.payload, t.options, false
+		m.replace(old, t, max(t.deadline, m.now()))
+	case req.IfExists == pb.IfExists_IF_EXISTS_UPDATE:
+		m.update(old, t)
 	}
-	t = m.timers[req.Id]
-	m.same(resp.Schedules[0], &pb.ScheduleResponse{Previous: previous, Generation: t.generation, DeadlineMs: t.deadline, State: m.stateOf(t), Stopped: t.stopped})
+	if want.Generation = m.history[t.id].GetGeneration(); m.timers[t.id] != nil {
+		t = m.timers[t.id]
+		want.Generation, want.DeadlineMs, want.State, want.Stopped = t.generation, t.deadline, m.stateOf(t), t.stopped
+	}
+	m.same(resp.Schedules[0], want)
+}
+
+func (m *lifeModel) update(old, t *modelTimer) {
+	if old.dead || old.stopped && (old.options.EveryMs == 0 || t.options.EveryMs == 0) {
+		m.replace(old, t, max(t.deadline, m.now()))
+		return
+	}
+	t.ticks, t.lastSuccess = old.ticks, old.lastSuccess
+	switch outstanding := m.stateOf(old) == ready || old.sent; {
+	case old.options.EveryMs != t.options.EveryMs && outstanding:
+		old.tick, old.extra = old.deadline, false
+	case old.options.EveryMs != t.options.EveryMs:
+		m.replace(old, t, max(t.deadline, m.now()))
+		return
+	case !outstanding && !old.extra && old.tick > m.now() && !t.hasTick(old.tick) &&
+		(old.options.UntilMs != t.options.UntilMs || old.options.MaxTicks != t.options.MaxTicks):
+		m.end(old, pb.Ending_ENDING_STOPPED)
+		return
+	}
+	old.outOfLine = old.outOfLine || old.options.Priority != t.options.Priority
+	old.payload, old.header, old.options, old.stopped = t.payload, t.header, t.options, false
 }
 
 func (m *lifeModel) same(got, want proto.Message) {
@@ -228,7 +320,7 @@ func (m *lifeModel) same(got, want proto.Message) {
 }
 
 func (m *lifeModel) doReschedule() {
-	req := &pb.RescheduleRequest{Queue: m.queue, Id: m.anyID()}
+	req := &pb.RescheduleRequest{Queue: m.queue, Id: m.anyID(), KeepPhase: m.IntN(3) == 0}
 	old, t := m.timers[req.Id], &modelTimer{id: req.Id}
 	req.DelayMs, req.AtMs, t.deadline = m.anyDeadline()
 	resp := m.apply(&pb.BatchRequest{Reschedules: []*pb.RescheduleRequest{req}}).Reschedules[0]
@@ -236,7 +328,13 @@ func (m *lifeModel) doReschedule() {
 		old = nil
 	}
 	want := &pb.RescheduleResponse{Outcome: old.outcome()}
-	if old != nil {
+	if old != nil && req.KeepPhase && old.holder != nil {
+		want.Generation, want.DeadlineMs = old.generation, old.deadline
+	} else if old != nil {
+		if req.KeepPhase && old.options.EveryMs != 0 {
+			t.tick, t.missed, t.extra = old.tick, old.missed, old.extra || old.tick > m.now() && !old.sent
+		}
+		t.header, t.ticks, t.lastSuccess = old.header, old.ticks, old.lastSuccess
 		t.payload, t.options, t.wall, t.stopped = old.payload, old.options, req.AtMs != 0, old.stopped
 		m.arm(t)
 		want.Generation, want.DeadlineMs = t.generation, t.deadline
@@ -247,22 +345,28 @@ func (m *lifeModel) doReschedule() {
 func (m *lifeModel) doStop() {
 	req := &pb.StopRequest{Queue: m.queue, Id: m.anyID(), Force: m.IntN(3) == 0}
 	t := m.timers[req.Id]
-	m.same(m.apply(&pb.BatchRequest{Stops: []*pb.StopRequest{req}}).Stops[0], &pb.StopResponse{Outcome: t.outcome()})
-	if t == nil || !t.sent || t.dead || req.Force {
-		delete(m.timers, req.Id)
-	} else {
+	want := t.outcome()
+	if past := m.history[req.Id]; past != nil {
+		want = (&modelTimer{sent: past.Sent}).outcome()
+	}
+	m.same(m.apply(&pb.BatchRequest{Stops: []*pb.StopRequest{req}}).Stops[0], &pb.StopResponse{Outcome: want})
+	switch {
+	case t == nil:
+	case !t.sent || t.dead || req.Force:
+		m.end(t, pb.Ending_ENDING_STOPPED)
+	default:
 		t.stopped = true
 	}
 }
 
 func (m *lifeModel) doAck() {
 	f, t, _ := m.anyFiring()
-	m.require(m.ack(f) == (t != nil), "Ack of %v for %+v", f, t)
-	if t != nil && t.options.EveryMs != 0 && !t.stopped {
-		t.givenUp = 0
-		m.repeat(t, m.now())
-	} else if t != nil {
-		delete(m.timers, t.id)
+	if m.require(m.ack(f) == (t != nil), "Ack of %v for %+v", f, t); t == nil {
+		return
+	}
+	acked := *t
+	if acked.givenUp, acked.lastSuccess = 0, m.now(); !m.repeat(&acked, m.now()) {
+		m.end(t, pb.Ending_ENDING_ACKED)
 	}
 }
 
@@ -284,7 +388,7 @@ func (m *lifeModel) doSnooze() {
 		return
 	}
 	if t.stopped {
-		delete(m.timers, t.id)
+		m.end(t, pb.Ending_ENDING_ACKED)
 		return
 	}
 	t.holder, t.sent, t.burst, t.losses = nil, false, 0, 0
@@ -317,6 +421,7 @@ func (m *lifeModel) doRelease() {
 
 func (m *lifeModel) doSleep() {
 	m.sleep(time.Duration(m.anyOf(1, 9, 10, 10, 40, 300)) * time.Millisecond)
+	maps.DeleteFunc(m.history, func(_ string, past *pb.Timer) bool { return past.DeadlineMs <= m.now() })
 	for _, t := range m.timers {
 		switch {
 		case t.holder == nil || t.expires > m.now():
@@ -357,7 +462,7 @@ func (m *lifeModel) part(w *modelWatcher, why Parting) {
 		default:
 			// The backoff is random, and need not be a whole number of the model's steps.
 			m.fail(t, m.now(), m.get(t.id).DeadlineMs, false)
-			m.require(m.timers[t.id] != t || t.dead || t.retryAt >= m.now()+firstBackoffMs, "%+v has no backoff", t)
+			m.require(m.timers[t.id] != t || t.dead || t.retryAt >= m.now()+1000, "%+v has no backoff", t)
 		}
 	}
 }
@@ -395,10 +500,14 @@ func (m *lifeModel) take(w *modelWatcher) bool {
 		for _, ahead := range line[:place] {
 			m.require(t.outOfLine || ahead.outOfLine, "%+v was sent before %+v", t, ahead)
 		}
-		m.same(f, &pb.Firing{
+		want := &pb.Firing{
 			Id: t.id, Generation: t.generation, Payload: []byte(t.payload), DeadlineMs: t.deadline, Attempt: t.failed + 1,
-			Missed: t.missed, Overdue: m.now()-t.due() > t.patienceMs(), Delivery: f.Delivery,
-		})
+			Missed: t.missed, Overdue: m.now()-t.due() > t.patienceMs(), Delivery: f.Delivery, Headers: t.headers(),
+		}
+		if t.options.EveryMs != 0 && !t.extra {
+			want.TickMs = t.tick
+		}
+		m.same(f, want)
 		m.require(f.Delivery > t.delivery, "%v follows delivery %d", f, t.delivery)
 		t.holder, t.sent, t.delivery, t.expires = w, true, f.Delivery, m.now()+w.req.AckTimeoutMs
 		t.outOfLine = t.outOfLine || w.req.Id != ""
@@ -425,7 +534,10 @@ func (m *lifeModel) doDrain() {
 }
 
 func (m *lifeModel) doSomethingRare() {
-	switch m.IntN(6) {
+	switch m.IntN(7) {
+	case 6:
+		m.settings = &pb.QueueSettings{KeepEndedMs: new(m.anyOf(0, 200, 2000)), MaxAttempts: new(m.Uint32N(3))}
+		m.configure(m.settings)
 	case 5:
 		if q := m.n.findQueue(m.queue); q != nil && len(q.allStripes()) == 1 && m.IntN(4) == 0 {
 			m.n.split(q.allStripes()[0])
@@ -434,7 +546,11 @@ func (m *lifeModel) doSomethingRare() {
 		m.reload(m.IntN(len(m.logs)))
 	case 1:
 		state, before := pb.State(1+m.IntN(4)), len(m.timers)
-		maps.DeleteFunc(m.timers, func(_ string, t *modelTimer) bool { return m.stateOf(t) == state })
+		for _, t := range m.timers {
+			if m.stateOf(t) == state {
+				m.end(t, pb.Ending_ENDING_PURGED)
+			}
+		}
 		m.require(m.purge(&pb.Filter{State: state}) == before-len(m.timers), "Purge miscounted %v", state)
 	default:
 		m.paused = !m.paused && m.IntN(3) == 0
@@ -459,13 +575,13 @@ func (m *lifeModel) reload(partition int) {
 }
 
 func (m *lifeModel) compare() {
-	var counts [dead + 1]int
+	var counts [ended + 1]int
 	for id, t := range m.timers {
 		got := m.get(id)
 		want := &pb.Timer{
 			Queue: m.queue, Id: id, Generation: t.generation, State: m.stateOf(t), DeadlineMs: t.deadline, WallClock: t.wall,
 			Payload: []byte(t.payload), FailedAttempts: t.failed, LastError: got.GetLastError(), LastFailedMs: got.GetLastFailedMs(),
-			Stopped: t.stopped, TicksGivenUp: t.givenUp,
+			Stopped: t.stopped, TicksGivenUp: t.givenUp, Headers: t.headers(), Ticks: t.ticks, LastSuccessMs: t.lastSuccess, ExtraRun: t.extra,
 		}
 		if want.State == pending {
 			want.DeadlineMs = t.due()
@@ -479,8 +595,12 @@ func (m *lifeModel) compare() {
 		m.same(got, want)
 		counts[want.State]++
 	}
+	for id, past := range m.history {
+		m.same(m.get(id), past)
+		counts[ended]++
+	}
 	// Not through Stats, whose tidying of the ready heaps would hide stale entries from the test.
-	var counted [dead + 1]int
+	var counted [ended + 1]int
 	q := m.n.lockQueue(m.queue)
 	defer m.n.unlockQueue(q)
 	for _, s := range q.allStripes() { // nothing else is running
@@ -488,7 +608,7 @@ func (m *lifeModel) compare() {
 			counted[state] += count
 		}
 	}
-	counts[absent] = -len(m.timers)
+	counts[absent] = -len(m.timers) - len(m.history)
 	m.require(counted == counts, "the counts are %v, want %v", counted, counts)
 	promised := 0
 	for _, w := range m.watchers {

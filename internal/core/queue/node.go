@@ -2,6 +2,7 @@ package queue
 
 import (
 	"cmp"
+	"context"
 	"log/slog"
 	"sync"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/puzpuzpuz/xsync/v4"
 	"go.uber.org/atomic"
 
+	"github.com/timerd/timerd/internal/core/limit"
 	"github.com/timerd/timerd/internal/refusal"
 	"github.com/timerd/timerd/shard"
 )
@@ -25,6 +27,10 @@ type Config struct {
 	ClockError time.Duration
 	// LogSlack is how many bytes the logs may hold beyond twice their live data; 32 MiB if zero.
 	LogSlack int64
+	// KeepEnded is how long queues remember ended timers, unless their settings say.
+	KeepEnded time.Duration
+	// Borrow calls Lend on the node that is a queue's home. If it is nil, that is this one.
+	Borrow func(ctx context.Context, queue string, req limit.Request) (limit.Loan, error)
 	// Failed is told when a partition's log fails and it stops serving. It must not block.
 	Failed func(partition int, err error)
 }
@@ -32,15 +38,21 @@ type Config struct {
 // A Node holds the timers of the partitions that it has loaded. Its methods are
 // safe for concurrent use, but Load, Drop and Close take turns for one partition.
 type Node struct {
-	set        *shard.Set
-	group      *shard.Group[fields]
-	wall       func() time.Time
-	limits     Limits
-	log        *slog.Logger
-	clockError time.Duration
-	logSlack   int64
-	failed     func(int, error)
-	stopPulse  func()
+	set         *shard.Set
+	group       *shard.Group[fields]
+	wall        func() time.Time
+	limits      Limits
+	log         *slog.Logger
+	clockError  time.Duration
+	logSlack    int64
+	failed      func(int, error)
+	keepEndedMs int64
+	borrowFrom  func(context.Context, string, limit.Request) (limit.Loan, error)
+	stopPulse   func()
+
+	open            context.Context // ends at Close
+	close           context.CancelFunc
+	webhooksChanged chan struct{}
 
 	stripeBits uint8
 
@@ -57,6 +69,8 @@ type Node struct {
 	pulse   atomic.Int64 // when the node was last seen running
 	stalled atomic.Pointer[outage]
 
+	skipping atomic.Int32 // calls of Skip in progress
+
 	mu       sync.Mutex        // guards these, and writes to queues and numbered
 	admitted int               // queues that count towards the limit
 	vacant   []uint32          // stripes' numbers to use again
@@ -70,17 +84,20 @@ type Node struct {
 // New returns a Node with no partition loaded.
 func New(cfg Config) *Node {
 	n := &Node{
-		set:        cfg.Set,
-		wall:       cfg.Wall,
-		limits:     cfg.Limits.WithDefaults(),
-		log:        cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
-		clockError: cfg.ClockError,
-		logSlack:   cmp.Or(cfg.LogSlack, 32<<20),
-		failed:     cfg.Failed,
-		partitions: make([]atomic.Pointer[partition], max(cfg.Partitions, 1)),
-		queues:     xsync.NewMap[string, *queue](),
-		numbered:   xsync.NewMap[uint32, *stripe](),
-		stripeBits: stripeBitsFor(len(cfg.Set.Stats())),
+		set:             cfg.Set,
+		wall:            cfg.Wall,
+		limits:          cfg.Limits.WithDefaults(),
+		log:             cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
+		clockError:      cfg.ClockError,
+		logSlack:        cmp.Or(cfg.LogSlack, 32<<20),
+		failed:          cfg.Failed,
+		keepEndedMs:     min(cfg.KeepEnded.Milliseconds(), horizonMs),
+		borrowFrom:      cfg.Borrow,
+		webhooksChanged: make(chan struct{}, 1),
+		partitions:      make([]atomic.Pointer[partition], max(cfg.Partitions, 1)),
+		queues:          xsync.NewMap[string, *queue](),
+		numbered:        xsync.NewMap[uint32, *stripe](),
+		stripeBits:      stripeBitsFor(len(cfg.Set.Stats())),
 	}
 	if n.wall == nil {
 		n.wall = time.Now
@@ -88,6 +105,10 @@ func New(cfg Config) *Node {
 	if n.failed == nil {
 		n.failed = func(int, error) {}
 	}
+	if n.borrowFrom == nil {
+		n.borrowFrom = n.borrowHere
+	}
+	n.open, n.close = context.WithCancel(context.Background())
 	offset, _ := n.measureOffset()
 	n.offset.Store(offset)
 	n.pulse.Store(n.set.Now())
@@ -101,6 +122,7 @@ func New(cfg Config) *Node {
 // Close commits what it can and stops using the logs. The caller then closes them and the Set.
 func (n *Node) Close() {
 	n.stopPulse()
+	n.close()
 	for _, p := range n.loaded() {
 		n.halt(p)
 	}

@@ -11,17 +11,13 @@ type offerRun struct {
 
 // offer puts a ready timer in line when tx unlocks, unless it already is.
 func (tx *txn) offer(tb *table, t *timer, due int64) {
-	f, q := &t.Value, tb.s.q
+	f := &t.Value
 	if f.marks&markQueued == 0 {
 		f.marks |= markQueued
 		o := tx.offerRunFor(tb.s, f.priority(), f.suspect())
-		o.entries, o.largest = append(o.entries, waiting{t, due, tb.rankOf(t)}), max(o.largest, f.dataSize())
+		o.entries, o.largest = append(o.entries, waiting{t, due, tb.rankOf(t)}), max(o.largest, tb.sizeOf(t))
 	}
-	if q.claimed.Load() {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		q.callClaims(tb.idOf(t))
-	}
+	tb.offerToClaims(t)
 }
 
 func (tx *txn) offerRunFor(s *stripe, priority int, suspect bool) *offerRun {

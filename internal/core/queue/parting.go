@@ -16,11 +16,14 @@ const (
 	Broken
 	// Interrupted means that timerd ended the stream. Its firings stay the consumer's for an ack timeout.
 	Interrupted
+	// Polled means that the client asked for firings once. They stay the consumer's, and time out as if it were still watching.
+	Polled
 )
 
 // Part removes w from its queue.
 func (w *Watcher) Part(why Parting) {
 	q := w.q
+	w.excused.Store(why == Interrupted)
 	w.detached.Store(true)
 	q.mu.Lock()
 	w.endTurn()
@@ -35,7 +38,7 @@ func (w *Watcher) Part(why Parting) {
 	tx := w.n.begin()
 	defer tx.end()
 	tx.eachHolding(w, func(h *holding) {
-		if h.maybeClose(); why == Interrupted {
+		if h.maybeClose(); why == Interrupted || why == Polled {
 			tx.renewSince(h, math.MinInt64)
 			return
 		}
@@ -108,12 +111,14 @@ func (n *Node) restoreFlights(firings heldFirings) (holders []*Watcher) {
 		w := byTimeout[alike{q, held.TimeoutMs}]
 		if w == nil {
 			w = &Watcher{n: n, q: q, timeout: int64(held.TimeoutMs) * millisecond}
+			w.excused.Store(true)
 			w.detached.Store(true)
 			w.unsentFrom.Store(1)
 			byTimeout[alike{q, held.TimeoutMs}], holders = w, append(holders, w)
 		}
 		q.mu.Lock()
-		w.held++
+		w.hold(1)
+		q.wakeThrottle()
 		q.mu.Unlock()
 		k.t.Value.flags |= record.Sent
 		k.t.Value.setSends(sentOnce)

@@ -79,6 +79,7 @@ func (n *Node) Load(ctx context.Context, number int, log journal.Log) (err error
 		}
 		p.writer = journal.NewWriter(log, last, func(err error) { n.fail(p, err) })
 		holders = n.restoreFlights(held)
+		n.eachTable(p, (*table).sortHistory)
 	}
 
 	sentByLog, sentByWall := n.join(p)
@@ -92,7 +93,7 @@ func (n *Node) Load(ctx context.Context, number int, log journal.Log) (err error
 	var graceful atomic.Bool
 	err = n.scanAllAtOnce(ctx, p, func(tx *txn, k *key) {
 		// Sending is not logged, so whatever was due may have been sent.
-		if f := &k.t.Value; f.has(record.Wall) && f.deadline <= sentByWall || !f.has(record.Wall) && f.deadline <= sentByLog {
+		if f := &k.t.Value; !f.ended() && (f.has(record.Wall) && f.deadline <= sentByWall || !f.has(record.Wall) && f.deadline <= sentByLog) {
 			f.flags |= record.Sent
 		}
 		if k.hasGrace() {
@@ -108,6 +109,7 @@ func (n *Node) Load(ctx context.Context, number int, log journal.Log) (err error
 	p.recovered.Store(n.outageEnded(n.set.Now()))
 	p.serving.Store(true)
 	n.startTimeouts(holders)
+	signal(n.webhooksChanged)
 	if graceful.Load() {
 		err = n.scanAllAtOnce(ctx, p, func(tx *txn, k *key) {
 			if k.hasGrace() {
@@ -125,7 +127,9 @@ func (n *Node) Load(ctx context.Context, number int, log journal.Log) (err error
 	p.upkeep.Go(func() { n.keepTime(upkeep, p) })
 	if log != nil {
 		p.upkeep.Go(func() { n.keepDisk(upkeep, p) })
-		n.log.Info("recovered", "partition", number, "timers", n.timersIn(p), "bytes_read", p.written.Load(), "took", time.Since(started))
+		timers := 0
+		n.eachTable(p, func(tb *table) { timers += tb.index.Len() })
+		n.log.Info("recovered", "partition", number, "timers", timers, "bytes_read", p.written.Load(), "took", time.Since(started))
 	}
 	if used := n.memory.Load(); used > n.limits.Memory {
 		n.log.Warn("the timers take more memory than --max-memory allows; all are kept, but new ones are refused until enough have gone",
@@ -151,11 +155,15 @@ func (n *Node) halt(p *partition) {
 	p.upkeep.Wait()
 	p.firing.Store(false)
 	p.halted.Store(true)
+	signal(n.webhooksChanged)
 	n.leave(p)
 	// Whoever saw the partition serving holds a stripe's or a queue's lock until it has logged.
 	tx := n.begin()
 	for _, q := range n.allQueues() {
 		q.mu.Lock()
+		if q.held > 0 { // the lender is to go on counting these until their next owner reports them
+			q.borrower = rand.Uint64()
+		}
 		n.unlockQueue(q)
 		tx.eachStripe(q, func(s *stripe) { tx.logFlights(s, p) })
 	}
@@ -179,18 +187,17 @@ func (n *Node) unload(p *partition) {
 			}
 		})
 		q.mu.Lock()
-		n.setPaused(q, p, false)
+		n.setState(q, p, queueState{})
 		n.unlockQueue(q)
 	}
 }
 
-func (n *Node) timersIn(p *partition) (timers int) {
+func (n *Node) eachTable(p *partition, f func(*table)) {
 	for _, q := range n.allQueues() {
 		for _, s := range q.allStripes() {
-			n.withTable(s, p, func(_ *txn, tb *table) { timers += tb.index.Len() })
+			n.withTable(s, p, func(_ *txn, tb *table) { f(tb) })
 		}
 	}
-	return timers
 }
 
 func (n *Node) fail(p *partition, err error) {

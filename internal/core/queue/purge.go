@@ -24,8 +24,13 @@ func (n *Node) Purge(ctx context.Context, req *pb.PurgeRequest, partitions []int
 		if q := n.findQueue(req.Queue); q != nil {
 			err = n.scan(ctx, q, p, func(tx *txn, k *key) {
 				if p.serving.Load() && tx.matches(k, req.Filter) {
-					if removed++; !req.DryRun {
-						tx.cancel(k)
+					switch removed++; {
+					case req.DryRun:
+					case k.t.Value.ended():
+						tx.remove(k)
+					default:
+						tx.caller = req.Caller
+						tx.cancel(k, pb.Ending_ENDING_PURGED)
 					}
 				}
 			})

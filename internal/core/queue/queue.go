@@ -2,35 +2,40 @@ package queue
 
 import (
 	"container/list"
+	"math/rand/v2"
 	"strings"
 	"sync"
 
 	"go.uber.org/atomic"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/core/limit"
 	"github.com/timerd/timerd/internal/refusal"
 	"github.com/timerd/timerd/shard"
 )
 
 // A queue is what this node has of one named queue. It exists while it has a
-// timer, a watcher or a pause, and for a moment when a call names it.
+// timer, a watcher, a pause or settings, and for a moment when a call names it.
 type queue struct {
 	// Every call reads these, and few write them.
 	name     string
 	stripes  atomic.Pointer[[]*stripe] // replaced once, by split
 	admitted atomic.Bool               // it counts towards the limit on queues
 	paused   atomic.Bool
-	resumed  atomic.Pointer[outage] // the end of the last pause
-	claimed  atomic.Bool            // claims is not empty
+	settings atomic.Pointer[pb.QueueSettings] // nil if it has none
+	resumed  atomic.Pointer[outage]           // the end of the last pause
+	claimed  atomic.Bool                      // claims is not empty
 	memory   atomic.Int64
 
-	ticksGivenUp atomic.Uint64
-	layout       sync.RWMutex // held by scans to read, and by splitting and compaction to move timers
+	ticksGivenUp   atomic.Uint64
+	forgottenEarly atomic.Uint64
+	heldBackUntil  atomic.Int64 // when a limit last kept, or will keep, ready timers from a watcher
+	layout         sync.RWMutex // held by scans to read, and by splitting and compaction to move timers
 
 	mu       sync.Mutex // guards the rest
 	gone     bool
-	occupied int // stripes that have a timer
-	pausedIn map[*partition]struct{}
+	occupied int                       // stripes that have a timer
+	states   map[*partition]queueState // but for those with nothing set
 
 	ready       readyHeaps
 	suspects    readyHeaps
@@ -42,11 +47,17 @@ type queue struct {
 	lines      [2]list.List          // watchers waiting for a turn: responsive ones, then the rest
 	promised   int                   // ready entries set aside for watchers whose turn it is
 	coalescing bool                  // their turns wait until there is enough for each
+
+	held            int           // the sum of its watchers', those without a stream included
+	throttle        *throttle     // nil unless it has limits
+	borrower        uint64        // what the lender knows this node's part of the queue by
+	lender          *limit.Lender // nil unless it has limits, and its home is here
+	lenderInherited bool          // its limits came from the journal, so an earlier owner has been lending
 }
 
 func (q *queue) allStripes() []*stripe { return *q.stripes.Load() }
 
-func (q *queue) unused() bool { return q.occupied == 0 && len(q.watchers) == 0 && len(q.pausedIn) == 0 }
+func (q *queue) unused() bool { return q.occupied == 0 && len(q.watchers) == 0 && len(q.states) == 0 }
 
 func (n *Node) findQueue(name string) *queue {
 	q, _ := n.queues.Load(name)
@@ -63,7 +74,7 @@ func (n *Node) queueNamed(name string) *queue {
 	defer n.mu.Unlock()
 	q := n.findQueue(name)
 	if q == nil {
-		q = &queue{name: strings.Clone(name)}
+		q = &queue{name: strings.Clone(name), borrower: rand.Uint64()}
 		q.stripes.Store(new(n.newStripes(q, 0)))
 		q.resumed.Store(noOutage)
 		n.queues.Store(q.name, q)

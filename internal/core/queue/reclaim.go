@@ -22,9 +22,12 @@ func (p *partition) shortOfRoom(s diskSpace) bool {
 // worthReclaiming is false just after a copy, whatever that took beyond the live data.
 func (s diskSpace) worthReclaiming() bool { return s.garbage() > s.live/8+4<<10 }
 
+// headersBytes is room for the header of a cut, and for that of the next start.
+const headersBytes = 4 << 10
+
 // canFinishCopy leaves the backlog out, which for a moment can be counted twice.
 func (p *partition) canFinishCopy(s diskSpace) bool {
-	return p.copyNeeds(s) <= s.free+s.backlog-s.startFloor()
+	return p.copyNeeds(s) <= s.free+s.backlog-headersBytes
 }
 
 // resumeAt notes a copy that replay found unfinished. A disk that was filled
@@ -83,7 +86,7 @@ func (n *Node) keepDisk(ctx context.Context, p *partition) {
 func (n *Node) reclaim(ctx context.Context, p *partition) error {
 	d := &p.disk
 	cut, before, resumed := d.resumeCut, d.resumeBefore, d.resumeCut != 0
-	if s := p.diskSpace(); p.copyNeeds(s) > s.free-s.startFloor() {
+	if s := p.diskSpace(); p.copyNeeds(s) > s.free-headersBytes {
 		return errNoRoomToCopy
 	}
 	if d.resumeCut = 0; !resumed {
@@ -120,7 +123,7 @@ func (n *Node) copyLive(ctx context.Context, p *partition, resumed bool) error {
 	defer giveUp(nil)
 	var uncounted int64
 	for _, q := range n.allQueues() {
-		p.copyPause(q)
+		p.copyState(q)
 		err := n.scan(ctx, q, p, func(tx *txn, k *key) {
 			if resumed && k.t.Value.marks&markCopied != 0 {
 				return

@@ -148,11 +148,8 @@ func (r *replayer) read(seq uint64, b []byte) (err error) {
 			queue = op.Name
 		case queue == "":
 			return errors.New("an operation has no queue")
-		case op.Code == record.OpPause:
-			q := r.n.lockQueue(queue)
-			_ = r.n.admitWithin(q, math.MaxInt) // whatever the limit is now
-			r.n.setPaused(q, r.p, op.Paused)
-			r.n.unlockQueue(q)
+		case op.Code == record.OpPause || op.Code == record.OpSettings:
+			r.n.replayState(queue, r.p, op)
 		case op.Code == record.OpHeld:
 			r.held.targets = append(r.held.targets, target{strings.Clone(queue), strings.Clone(op.Name), r.p, r.p.hashOf(op.Name)})
 			r.held.held = append(r.held.held, op.Held)
@@ -189,10 +186,10 @@ func (r *replayer) apply(share *replayShare) {
 			}
 		case k.t == nil:
 			// Its put was cut off. If it outlived the cut, a whole copy lies ahead.
-		case change.code == record.OpUpdate:
-			tx.update(k.table, k.t, change.status)
-		default:
+		case change.code == record.OpRemove:
 			tx.remove(k)
+		case !k.t.Value.ended():
+			tx.update(k.table, k.t, change.status)
 		}
 	})
 	share.targets, share.changes = share.targets[:0], share.changes[:0]

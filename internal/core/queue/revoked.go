@@ -45,7 +45,7 @@ func (tx *txn) revoke(k *key) {
 
 // isRevoked reports whether the consumer with a stale receipt should abandon its work.
 func (tx *txn) isRevoked(k *key, r *pb.Receipt, consumer string) bool {
-	if k.t == nil || k.t.Value.generation != r.Generation {
+	if k.live() == nil || k.t.Value.generation != r.Generation {
 		return tx.n.revoked.has(revocation{r.Generation, k.hash})
 	}
 	return k.t.Value.state() == inFlight && (consumer == "" || k.flightOf(k.t).holding.w.consumer != consumer)

@@ -195,6 +195,14 @@ func (r *rig) pause(paused bool) {
 	r.require(err == nil && commit.Wait(r.Context()) == nil, "%v", err)
 }
 
+func (r *rig) configure(settings *pb.QueueSettings) {
+	r.Helper()
+	c, _, err := r.n.Configure(&pb.ConfigureRequest{Queue: r.queue, Settings: settings})
+	r.require(err == nil, "%v", err)
+	commit, err := r.n.StoreSettings(r.queue, c.Version, c.Settings, r.everyPartition())
+	r.require(err == nil && commit.Wait(r.Context()) == nil, "%v", err)
+}
+
 func (r *rig) purge(filter *pb.Filter) int {
 	removed, err := r.n.Purge(r.Context(), &pb.PurgeRequest{Queue: r.queue, Filter: filter, All: true}, r.everyPartition())
 	r.require(err == nil, "%v", err)
@@ -203,9 +211,9 @@ func (r *rig) purge(filter *pb.Filter) int {
 
 // get returns nil if there is no such timer.
 func (r *rig) get(id string) *pb.Timer {
-	t, _, err := r.n.Get(&pb.GetRequest{Queue: r.queue, Id: id})
+	resp, _, err := r.n.Describe(&pb.GetRequest{Queue: r.queue, Id: id})
 	r.require(err == nil || err.Reason == pb.ReasonNotFound, "%v", err)
-	return t
+	return resp.GetTimer()
 }
 
 func (r *rig) stats() *pb.QueueStats {

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/core/settings"
 	"github.com/timerd/timerd/internal/histogram"
 )
 
@@ -48,17 +48,23 @@ func (c *Counts) add(more *Counts) {
 const tallies = 32
 
 type tally struct {
-	mu       sync.Mutex
-	counts   Counts
-	lateness histogram.Histogram
+	mu                   sync.Mutex
+	counts               Counts
+	lateness, throttling histogram.Histogram
 }
 
-func (t *tally) add(counts *Counts, lateness []time.Duration) {
+// add takes a Delivery or nil.
+func (t *tally) add(counts *Counts, d *Delivery) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.counts.add(counts)
-	for _, late := range lateness {
+	if t.counts.add(counts); d == nil {
+		return
+	}
+	for _, late := range d.lateness {
 		t.lateness.Observe(late)
+	}
+	for _, waited := range d.throttling {
+		t.throttling.Observe(waited)
 	}
 }
 
@@ -74,6 +80,17 @@ func (n *Node) Counts() (counts Counts, lateness histogram.Histogram) {
 		t.mu.Unlock()
 	}
 	return counts, lateness
+}
+
+// Throttling returns how long firings have waited for their queues' limits.
+func (n *Node) Throttling() (waits histogram.Histogram) {
+	for i := range n.tallies {
+		t := &n.tallies[i]
+		t.mu.Lock()
+		waits.Add(&t.throttling)
+		t.mu.Unlock()
+	}
+	return waits
 }
 
 // Usage returns the room in use.
@@ -121,16 +138,22 @@ func (tx *txn) statsOf(q *queue) *pb.QueueStats {
 	if unused {
 		return nil
 	}
-	stats := &pb.QueueStats{Queue: q.name, Watchers: uint32(watchers), Paused: q.paused.Load(), TicksGivenUp: q.ticksGivenUp.Load()}
+	stats := &pb.QueueStats{
+		Queue: q.name, Watchers: uint32(watchers), Paused: q.paused.Load(), TicksGivenUp: q.ticksGivenUp.Load(),
+		Settings: settings.Redacted(q.settings.Load()), ForgottenEarly: q.forgottenEarly.Load(),
+	}
 	tx.eachStripe(q, func(s *stripe) {
 		if s.prefix == 0 { // the queue may have split since its one stripe was counted
-			stats.Pending, stats.Ready, stats.InFlight, stats.Dead = 0, 0, 0, 0
+			stats.Pending, stats.Ready, stats.InFlight, stats.Dead, stats.Ended = 0, 0, 0, 0, 0
 		}
 		stats.Pending += uint64(s.counts[pending])
 		stats.Ready += uint64(s.counts[ready])
 		stats.InFlight += uint64(s.counts[inFlight])
 		stats.Dead += uint64(s.counts[dead])
+		stats.Ended += uint64(s.counts[ended])
 	})
+	heldBack := q.heldBackUntil.Load()
+	stats.Throttled = stats.Ready > 0 && heldBack != 0 && tx.now < heldBack+throttledFor
 	stats.OldestReadyMs = (tx.now - min(tx.oldestReady(q, &q.ready), tx.oldestReady(q, &q.suspects))) / millisecond
 	return stats
 }

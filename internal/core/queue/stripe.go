@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/timerd/timerd/internal/core/record"
+	"github.com/timerd/timerd/internal/core/slab"
 	"github.com/timerd/timerd/shard"
 )
 
@@ -34,7 +35,7 @@ type stripe struct {
 	mu       sync.Mutex // guards the rest
 	gone     bool       // its queue has split or been retired
 	tables   []*table   // by partition
-	counts   [dead + 1]int
+	counts   [ended + 1]int
 	spare    int // the shard that it arms its timers on
 	flights  flights
 	holdings map[*Watcher]*holding
@@ -123,8 +124,7 @@ func (n *Node) split(old *stripe) {
 	q.mu.Unlock()
 
 	move := func(from *table, t *timer) {
-		k := from.keyOf(from.idOf(t))
-		k.find()
+		k := from.keyOfTimer(t)
 		to := n.table(stripes[stripeOf(k.hash, len(stripes))], from.p)
 		to.floor = max(to.floor, from.floor)
 		tx.move(&k, to)
@@ -139,6 +139,9 @@ func (n *Node) split(old *stripe) {
 	for _, tb := range old.tables {
 		if tb == nil {
 			continue
+		}
+		for tb.history.first != 0 { // likewise
+			move(tb, tb.oldestEnded().t)
 		}
 		for ref := tb.timers.Next(0); ref < tb.timers.End(); ref = tb.timers.Next(ref + 1) {
 			move(tb, tb.timer(ref))
@@ -163,10 +166,14 @@ func (tx *txn) move(k *key, to *table) {
 	f := &moved.t.Value
 	f.generation, f.stamp, f.marks = from.generation, from.stamp, from.marks&(markSends|markCopied)
 	if from.state() == inFlight {
-		fl := k.s.flights.remove(from.flight)
+		fl := k.s.flights.remove(from.link)
 		tx.launch(to, moved.t, to.s.holdingOf(fl.holding.w), fl.delivery, fl.expires)
 	}
-	tx.setStatus(to, moved.t, s)
+	if tx.setStatus(to, moved.t, s); f.ended() && to == k.table {
+		to.history.insert(&moved, slab.Ref(from.link))
+	} else if f.ended() {
+		to.history.insert(&moved, to.history.last)
+	}
 	tx.touch(k.table)
 	tx.enter(k.table, k.t, absent)
 	k.erase()
@@ -175,7 +182,7 @@ func (tx *txn) move(k *key, to *table) {
 // start arms a timer on the caller's shard while its stripe is small, and after
 // that on a spare shard, so that a flood due all at once makes no other queue late.
 func (tx *txn) start(s *stripe, t *timer, when int64) {
-	if s.spare == noSpare && s.bits > 0 && s.counts[pending] > largeQueue/2>>s.bits {
+	if s.spare == noSpare && s.bits > 0 && s.counts[pending]+s.counts[ended] > largeQueue/2>>s.bits {
 		s.spare = tx.n.takeSpare()
 	}
 	if s.spare == noSpare {

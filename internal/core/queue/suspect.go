@@ -17,7 +17,7 @@ const suspectWait = 30 * time.Second
 // lose ends a delivery whose connection broke.
 func (tx *txn) lose(tb *table, t *timer) {
 	if t.Value.suspect() {
-		tx.fail(tb, t, failure{cause: causeConnectionLost, retryAfterMs: backoffMs(tb.detailsOf(t).Failed)})
+		tx.fail(tb, t, failure{cause: causeConnectionLost, retryAfterMs: tb.s.q.backoffMs(tb.detailsOf(t).Failed)})
 		return
 	}
 	t.Value.setSends(max(t.Value.sends()+1, lostOnce))
@@ -34,7 +34,7 @@ func (w *Watcher) TakeSuspect(ctx context.Context) *Delivery {
 		q.mu.Lock()
 		defer w.n.unlockQueue(q)
 		w.endTurn()
-		for w.mayTakeSuspect() && len(d.Firings) == 0 && q.suspects.len > 0 {
+		for w.mayTakeSuspect() && len(d.Firings) == 0 && q.suspects.len > 0 && q.mayGoOutOfLine(w) {
 			tx.takeFrom(&q.suspects, w, d, 1)
 		}
 	})
@@ -45,7 +45,7 @@ func (w *Watcher) mayTakeSuspect() bool {
 }
 
 func (w *Watcher) maybeOfferSuspect() {
-	if w.q.suspects.len > 0 && w.mayTakeSuspect() {
+	if w.q.suspects.len > 0 && w.mayTakeSuspect() && w.q.mayGoOutOfLine(w) {
 		signal(w.suspects)
 	}
 }

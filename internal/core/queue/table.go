@@ -26,6 +26,7 @@ type table struct {
 	index   index.Index
 	timers  slab.Slab[timer]
 	bytes   slab.Slab[byte]
+	history history
 	floor   uint64 // no timer that has left it had a later generation
 	touched bool   // it is in its txn's list
 
@@ -50,6 +51,20 @@ type key struct {
 
 func (tb *table) keyOf(id string) key {
 	return key{table: tb, id: id, hash: tb.p.hashOf(id)}
+}
+
+func (tb *table) keyOfTimer(t *timer) key {
+	k := tb.keyOf(tb.idOf(t))
+	k.find()
+	return k
+}
+
+// live returns k's timer, unless it is only history.
+func (k *key) live() *timer {
+	if k.t == nil || k.t.Value.ended() {
+		return nil
+	}
+	return k.t
 }
 
 // indexHash leaves out the bits that chose the stripe, as they are the same for all of a table.
@@ -92,6 +107,9 @@ func (tb *table) detailsOf(t *timer) (d record.Details) {
 	return d
 }
 
+// sizeOf is the most bytes that a timer's firing can have.
+func (tb *table) sizeOf(t *timer) int { return t.Value.dataSize() + len(tb.encodedDetails(t)) }
+
 // hasDetail spares a decoding when the detail is zero, as it nearly always is.
 func (tb *table) hasDetail(t *timer, bit record.Mask) bool {
 	return t.Value.details != 0 && record.Has(tb.encodedDetails(t), bit)
@@ -119,6 +137,9 @@ func (k *key) insert() {
 // erase frees k's timer. The cell keeps the engine's state, as a zombie entry may still point to it.
 func (k *key) erase() {
 	f := &k.t.Value
+	if f.ended() {
+		k.history.remove(k.t)
+	}
 	k.setDetails(k.t, nil)
 	k.logged -= record.PutOverhead + f.dataSize()
 	k.bytes.Free(f.data)

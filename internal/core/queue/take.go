@@ -20,15 +20,16 @@ const (
 type Delivery struct {
 	Firings []*pb.Firing
 
-	data     []byte          // their ids and payloads
-	lateness []time.Duration // of those sent for the first time
+	data       []byte          // their ids, payloads and headers
+	lateness   []time.Duration // of those sent for the first time
+	throttling []time.Duration // how long those that a limit held back waited for it, which is no part of their lateness
 }
 
 var deliveries = sync.Pool{New: func() any { return new(Delivery) }}
 
 // Release lets d's memory be used again.
 func (d *Delivery) Release() {
-	*d = Delivery{d.Firings[:0], d.data[:0], d.lateness[:0]}
+	*d = Delivery{d.Firings[:0], d.data[:0], d.lateness[:0], d.throttling[:0]}
 	deliveries.Put(d)
 }
 
@@ -94,7 +95,7 @@ func (w *Watcher) takeWith(ctx context.Context, take func(*txn, *Delivery)) *Del
 		}
 		tx.end()
 	}
-	tally.add(&Counts{Fired: uint64(len(d.lateness)), Redelivered: uint64(len(d.Firings) - len(d.lateness))}, d.lateness)
+	tally.add(&Counts{Fired: uint64(len(d.lateness)), Redelivered: uint64(len(d.Firings) - len(d.lateness))}, d)
 	return d
 }
 
@@ -115,7 +116,7 @@ func (tx *txn) take(w *Watcher, d *Delivery, limit int) {
 	// More may have come due since w was called. Anyone still in line got a share of that.
 	limit = min(limit, w.credit(), maxTake, max(share, q.unpromised()))
 	for pops := 0; pops < 2*maxTake && len(d.Firings) < limit && !q.paused.Load(); {
-		popped := tx.takeFrom(&q.ready, w, d, limit-len(d.Firings))
+		popped := tx.takeFrom(&q.ready, w, d, min(limit-len(d.Firings), q.permits()))
 		if pops += popped; popped == 0 {
 			break
 		}
@@ -131,7 +132,7 @@ func (tx *txn) takeFrom(r *readyHeaps, w *Watcher, d *Delivery, limit int) int {
 	if len(entries) == 0 {
 		return 0
 	}
-	w.held += len(entries)
+	w.hold(len(entries))
 	w.alone = r == &q.suspects
 	stripes := q.allStripes() // they have gone if these entries are from before a split
 	q.dispatch(1)
@@ -183,18 +184,18 @@ func (tx *txn) maybeDeliver(tb *table, t *timer, h *holding, delivery uint64, d 
 }
 
 // deliver starts a ready timer's flight and fills in its firing, unless it turns out that it must wait.
-func (tx *txn) deliver(tb *table, t *timer, h *holding, delivery uint64, d *Delivery, firing *pb.Firing) bool {
+func (tx *txn) deliver(tb *table, t *timer, h *holding, delivery uint64, d *Delivery, firing *pb.Firing) {
 	f, p := &t.Value, tb.p
 	// It came due under other clock readings than tx's, which may be the older.
 	due := tx.dueAt(tb, t)
 	if due > tx.now {
 		if tx.now = tx.n.set.Now(); due > tx.now {
 			tx.place(tb, t)
-			return false
+			return
 		}
 	}
 	if tx.maybeGrace(tb, t) {
-		return false
+		return
 	}
 	p.cover(delivery)
 	tx.launch(tb, t, h, delivery, tx.now+h.w.timeout)
@@ -203,7 +204,13 @@ func (tx *txn) deliver(tb *table, t *timer, h *holding, delivery uint64, d *Deli
 		draft.sending = max(draft.sending, p.recordOf(t), 1)
 	}
 	if f.sends() == neverSent {
-		d.lateness = append(d.lateness, time.Duration(tx.now-due))
+		allowed := due
+		if heldBack := tb.s.q.heldBackUntil.Load(); heldBack != 0 {
+			allowed = min(max(heldBack, due), tx.now)
+		}
+		if d.lateness = append(d.lateness, time.Duration(tx.now-allowed)); allowed > due {
+			d.throttling = append(d.throttling, time.Duration(allowed-due))
+		}
 	}
 	if f.sends() < sentAgain {
 		f.setSends(f.sends() + 1)
@@ -216,10 +223,21 @@ func (tx *txn) deliver(tb *table, t *timer, h *holding, delivery uint64, d *Deli
 	firing.Generation, firing.Delivery = f.generation, delivery
 	firing.DeadlineMs = tx.wallMs(tx.deadlineOf(tb, t))
 	firing.Overdue = tx.now-due > patience[f.priority()]
-	firing.Attempt, firing.Missed = 1, 0
-	if f.details != 0 {
-		details := tb.detailsOf(t)
-		firing.Attempt, firing.Missed = uint32(details.Failed+1), uint64(details.Missed)
+	firing.Attempt, firing.Missed, firing.TickMs = 1, 0, 0
+	if len(firing.Headers) > 0 {
+		clear(firing.Headers)
 	}
-	return true
+	if f.details != 0 {
+		tx.addDetails(tb, t, d, firing)
+	}
+}
+
+func (tx *txn) addDetails(tb *table, t *timer, d *Delivery, firing *pb.Firing) {
+	details := tb.detailsOf(t)
+	firing.Attempt, firing.Missed = uint32(details.Failed+1), uint64(details.Missed)
+	if (details.Repeats() || details.Tick != 0) && details.ExtraRun == 0 {
+		firing.TickMs = tx.tickMs(tb, t, &details)
+	}
+	d.data = append(d.data, details.Headers...)
+	firing.Headers = addHeaders(firing.Headers, d.data[len(d.data)-len(details.Headers):])
 }

@@ -19,11 +19,11 @@ type fields struct {
 	sizes      uint32   // of the id and the payload
 	// home is the stripe's number and the partition. The engine's callback reads
 	// it to find the lock, so it is written once in the life of a cell.
-	home   uint32
-	flight uint32 // while in flight, its place in stripe.flights
-	stamp  uint16 // the low bits of the journal record with its last change
-	flags  record.Flags
-	marks  marks
+	home  uint32
+	link  uint32 // its place in its stripe's flights or its table's history, while it is in either
+	stamp uint16 // the low bits of the journal record with its last change
+	flags record.Flags
+	marks marks
 }
 
 const (
@@ -73,11 +73,13 @@ const (
 	ready    = pb.State_STATE_READY
 	inFlight = pb.State_STATE_IN_FLIGHT
 	dead     = pb.State_STATE_DEAD
+	ended    = pb.State_STATE_ENDED
 )
 
 func (f *fields) state() pb.State         { return pb.State(f.marks & markState) }
 func (f *fields) has(g record.Flags) bool { return f.flags&g != 0 }
 func (f *fields) priority() int           { return int(f.flags & record.Priority) }
+func (f *fields) ended() bool             { return f.flags&record.Priority == record.Ended }
 func (f *fields) idSize() int             { return int(f.sizes >> payloadBits) }
 func (f *fields) dataSize() int           { return f.idSize() + int(f.sizes&record.MaxPayload) }
 func (f *fields) partition() int          { return int(f.home % MaxPartitions) }

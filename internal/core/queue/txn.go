@@ -31,7 +31,8 @@ type txn struct {
 	// These last until end.
 	commit    Commit
 	counts    Counts
-	restoring bool // it is applying a batch's restores
+	caller    string // the name of the token that it acts for
+	restoring bool   // it is applying a batch's restores
 
 	generations generationBlock
 	tally       int // which of the node's tallies it counts in
@@ -41,6 +42,8 @@ type txn struct {
 	targets    []target
 	keys       [stride]key
 	popped     []popped
+	declared   record.Details
+	headers    []byte
 	scratch    []byte
 	prefetched byte // keeps loads that only fill the cache from being optimised away
 }
@@ -64,7 +67,7 @@ func (tx *txn) end() Commit {
 	if tx.counts != (Counts{}) {
 		tx.n.tallies[tx.tally].add(&tx.counts, nil)
 	}
-	tx.n, tx.commit, tx.counts = nil, nil, Counts{}
+	tx.n, tx.commit, tx.counts, tx.caller = nil, nil, Counts{}, ""
 	txns.Put(tx)
 	return commit
 }

@@ -8,6 +8,7 @@ import (
 	"go.uber.org/atomic"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/core/settings"
 	"github.com/timerd/timerd/internal/refusal"
 )
 
@@ -35,6 +36,7 @@ type Watcher struct {
 	silent     atomic.Bool   // it let a firing time out, and has answered none since
 	draining   atomic.Bool   // its consumer wants no more
 	detached   atomic.Bool   // its stream has ended
+	excused    atomic.Bool   // timerd ended it, so a firing that times out has not failed
 
 	// Guarded by q.mu.
 	waiting bool          // it has asked for a turn
@@ -73,7 +75,7 @@ func (n *Node) Watch(req *pb.WatchRequest) (*Watcher, *refusal.Error) {
 }
 
 func (l *Limits) checkWatch(req *pb.WatchRequest) *refusal.Error {
-	err := cmp.Or(l.checkQueue(req.Queue), checkDuration("ack_timeout_ms", req.AckTimeoutMs))
+	err := cmp.Or(l.checkQueue(req.Queue), settings.CheckDuration("ack_timeout_ms", req.AckTimeoutMs))
 	switch {
 	case err != nil:
 		return err

@@ -9,9 +9,14 @@ import (
 // encoded, the same in memory and in the journal, and take no space when zero.
 type Details struct {
 	Options
+	Progress
 	Failures
+	End
 
-	Tick       int64 // a repeating timer's real tick, if that is not its deadline: wall time for cron, else log time
+	// Tick is the tick that the timer stands for, if that is not its deadline:
+	// wall time if it repeats by the calendar or has ended, and otherwise log time.
+	Tick       int64
+	ExtraRun   int64 // 1 if this firing was added before Tick, which is still to come
 	Hold       int64 // log time before which a retry or a grace keeps it pending
 	BurstStart int64 // log time of the first call since a firing was last sent
 	Rank       int64 // an earlier generation whose place in line it keeps
@@ -20,12 +25,38 @@ type Details struct {
 
 // Options are what Schedule set.
 type Options struct {
-	EveryMs, MaxDelayMs, GraceMs, MaxAttempts int64
-	Cron, Zone                                string
+	Period
+	Bounds
+	MaxDelayMs, GraceMs, MaxAttempts int64
+	Headers                          string // encoded
+}
+
+// A Period is how a timer repeats. It is zero for a one-shot timer.
+type Period struct {
+	EveryMs, EveryDays, EveryMonths int64
+	Cron, Zone                      string
 }
 
 // Repeats reports whether the timer has ticks.
-func (o *Options) Repeats() bool { return o.EveryMs != 0 || o.Cron != "" }
+func (p *Period) Repeats() bool { return p.EveryMs != 0 || p.ByCalendar() }
+
+// ByCalendar reports whether its ticks follow the wall clock.
+func (p *Period) ByCalendar() bool { return p.Cron != "" || p.EveryDays != 0 || p.EveryMonths != 0 }
+
+// Bounds say which of a period's ticks fire, and how late.
+type Bounds struct{ NotBeforeMs, UntilMs, MaxTicks, JitterMs int64 }
+
+// Progress is what a repeating timer keeps from one tick to the next.
+type Progress struct {
+	Anchor               int64 // for EveryDays and EveryMonths, a calendar.Anchor
+	Ticks, LastSuccessMs int64
+}
+
+// End is how a timer in the history ended. EndedBy is set from when a Stop comes too late.
+type End struct {
+	Ending, EndedMs int64
+	EndedBy         string
+}
 
 // Failures are what has gone wrong since the timer was last acked.
 type Failures struct {
@@ -62,13 +93,17 @@ type detail struct {
 }
 
 // layout lists the details in their stored order. New ones go at the end.
-func (d *Details) layout() [16]detail {
+func (d *Details) layout() [30]detail {
 	return [...]detail{
 		{number: &d.EveryMs}, {number: &d.MaxDelayMs}, {number: &d.GraceMs}, {number: &d.MaxAttempts},
 		{number: &d.Failed}, {number: &d.LastFailedMs}, {number: &d.Tick}, {number: &d.Hold},
 		{number: &d.BurstStart}, {number: &d.Rank}, {number: &d.Missed},
 		{text: &d.Cron}, {text: &d.Zone}, {text: &d.LastError},
 		{number: &d.LastCause}, {number: &d.TicksGivenUp},
+		{text: &d.Headers}, {number: &d.Ending}, {number: &d.EndedMs}, {text: &d.EndedBy},
+		{number: &d.Ticks}, {number: &d.LastSuccessMs}, {number: &d.JitterMs},
+		{number: &d.EveryDays}, {number: &d.EveryMonths}, {number: &d.Anchor},
+		{number: &d.NotBeforeMs}, {number: &d.UntilMs}, {number: &d.MaxTicks}, {number: &d.ExtraRun},
 	}
 }
 

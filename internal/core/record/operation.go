@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"google.golang.org/protobuf/proto"
+
 	pb "github.com/timerd/timerd/api/timerd/v1"
 )
 
@@ -21,6 +23,7 @@ const (
 	OpPause
 	OpHeld // a delivery that outlasts its partition's owner
 	OpCut  // follows a header, where a reclamation began its copies
+	OpSettings
 )
 
 // PutOverhead is the usual size of a put, less its id, details and payload.
@@ -37,6 +40,12 @@ type Header struct {
 // Held is a firing in a consumer's hands.
 type Held struct{ Generation, Delivery, TimeoutMs uint64 }
 
+// Settings are a queue's. Of those in different partitions, the highest version counts.
+type Settings struct {
+	Version uint64
+	Queue   *pb.QueueSettings // nil if it has none
+}
+
 // An Operation is one decoded item of a record. Its name and slices point into the record.
 type Operation struct {
 	Code    Code
@@ -46,6 +55,7 @@ type Operation struct {
 	Paused  bool
 	Header  Header
 	Held    Held
+	Settings Settings
 }
 
 // AppendHeader adds an OpHeader.
@@ -92,6 +102,12 @@ func AppendHeld(b []byte, id string, h Held) []byte {
 	return binary.AppendUvarint(b, h.TimeoutMs)
 }
 
+// AppendSettings adds an OpSettings.
+func AppendSettings(b []byte, s Settings) []byte {
+	encoded, _ := s.Queue.MarshalVT() // generated code never fails to encode
+	return appendField(binary.LittleEndian.AppendUint64(append(b, byte(OpSettings)), s.Version), encoded)
+}
+
 func appendStatus(b []byte, id string, s Status) []byte {
 	b = appendField(b, id)
 	b = binary.LittleEndian.AppendUint64(b, s.Generation)
@@ -113,6 +129,8 @@ func (op *Operation) Decode(b []byte) (rest []byte, err error) {
 		}
 		op.Header = Header{Seed: r.uint64(), Skew: int64(r.uint64()), Reserved: r.uint64(), Reached: int64(r.uint64())}
 	case OpCut:
+	case OpSettings:
+		valid = op.readSettings(&r)
 	case OpPause:
 		op.Paused = r.byte() != 0
 	case OpQueue, OpRemove:
@@ -141,9 +159,20 @@ func (op *Operation) readName(r *reader) bool {
 	return op.Name != "" && len(op.Name) <= MaxName
 }
 
+func (op *Operation) readSettings(r *reader) bool {
+	op.Settings = Settings{Version: r.uint64()}
+	encoded := r.field()
+	if len(encoded) == 0 {
+		return true
+	}
+	op.Settings.Queue = new(pb.QueueSettings)
+	// A setting that this version does not know must not be dropped in silence.
+	return proto.Unmarshal(encoded, op.Settings.Queue) == nil && len(op.Settings.Queue.ProtoReflect().GetUnknown()) == 0
+}
+
 func (op *Operation) readStatus(r *reader) bool {
 	s := &op.Status
 	*s = Status{Generation: r.uint64(), Deadline: int64(r.uint64()), Flags: Flags(r.byte()), Details: r.field()}
-	return s.Generation != 0 && pb.Priority(s.Flags&Priority) <= pb.Priority_PRIORITY_IDLE &&
+	return s.Generation != 0 && (pb.Priority(s.Flags&Priority) <= pb.Priority_PRIORITY_IDLE || s.Flags&Priority == Ended && op.Code == OpPut) &&
 		len(s.Details) <= MaxDetails && (len(s.Details) == 0 || new(Details).Decode(s.Details))
 }

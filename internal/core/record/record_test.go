@@ -4,6 +4,9 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
 )
 
 func (op *Operation) appendTo(b []byte) []byte {
@@ -18,6 +21,8 @@ func (op *Operation) appendTo(b []byte) []byte {
 		return AppendUpdate(b, op.Name, op.Status)
 	case OpRemove:
 		return AppendRemove(b, op.Name)
+	case OpSettings:
+		return AppendSettings(b, op.Settings)
 	case OpCut:
 		return AppendCut(b)
 	case OpHeld:
@@ -68,6 +73,7 @@ func FuzzDecode(f *testing.F) {
 		{Code: OpPause, Paused: true},
 		{Code: OpHeld, Name: "rich", Held: Held{3, 9, 1000}},
 		{Code: OpCut},
+		{Code: OpSettings, Settings: Settings{7, &pb.QueueSettings{Rate: new(0.5), Webhook: &pb.Webhook{Url: "u"}}}},
 	} {
 		f.Add(op.appendTo(nil))
 	}
@@ -79,7 +85,7 @@ func FuzzDecode(f *testing.F) {
 				return
 			}
 			encoded := op.appendTo(nil)
-			if rest, err := again.Decode(encoded); err != nil || len(rest) > 0 || !cmp.Equal(op, again) {
+			if rest, err := again.Decode(encoded); err != nil || len(rest) > 0 || !cmp.Equal(op, again, cmp.Comparer(func(a, b *pb.QueueSettings) bool { return proto.Equal(a, b) })) {
 				t.Fatalf("%+v came back as %+v, %v", op, again, err)
 			}
 			if _, err := again.Decode(encoded[:len(encoded)-1]); err == nil {
