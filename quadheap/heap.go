@@ -36,6 +36,13 @@ func (h *Heap[T]) Len() int { return h.n }
 // At returns the entry at index i: 0 is the head and Len()-1 the tail.
 func (h *Heap[T]) At(i int) Entry[T] { return *h.at(h.position(i)) }
 
+// Children returns the range of indexes that lie directly under index i, which is empty for a leaf.
+// No entry there or further down comes before i's, so a search for early entries can stop at a late one.
+func (h *Heap[T]) Children(i int) (first, end int) {
+	first = min(firstChild(h.position(i))-root, h.n)
+	return first, min(first+4, h.n)
+}
+
 // Run returns up to limit entries that end at index i, for a fast scan. There
 // is at least one, and none is above another, so removing one cannot move those
 // before it. The slice is read-only, and valid until the heap changes.

@@ -7,6 +7,7 @@ type offerRun struct {
 	run
 	priority int
 	suspect  bool
+	copied   []waiting // its entries, if the heap need not copy them
 }
 
 // offer puts a ready timer in line when tx unlocks, unless it already is.
@@ -28,7 +29,7 @@ func (tx *txn) offerRunFor(s *stripe, priority int, suspect bool) *offerRun {
 	}
 	tx.offers = slices.Grow(tx.offers, 1)[:len(tx.offers)+1]
 	o := &tx.offers[len(tx.offers)-1]
-	*o = offerRun{run{entries: o.entries[:0], s: s}, priority, suspect}
+	*o = offerRun{run{entries: o.entries[:0], s: s}, priority, suspect, nil}
 	return o
 }
 
@@ -37,7 +38,9 @@ func (tx *txn) sortOffers(s *stripe) (offered bool) {
 	for i := range tx.offers {
 		if o := &tx.offers[i]; o.s == s {
 			slices.SortFunc(o.entries, compareWaiting)
-			offered = true
+			if offered = true; len(o.entries) >= crowdedBatch { // a backlog, whose memory is best found with the queue free
+				o.copied = slices.Clone(o.entries)
+			}
 		}
 	}
 	return offered
@@ -50,13 +53,17 @@ func (tx *txn) pushOffers(s *stripe) {
 		if o.s != s {
 			continue
 		}
+		pushed, keep := o.run, o.copied != nil
+		if keep {
+			pushed.entries = o.copied
+		}
 		if o.suspect {
-			s.q.suspects.push(o.priority, o.run)
+			s.q.suspects.push(o.priority, pushed, keep)
 			tx.n.offerSuspects(s.q)
 		} else {
-			s.q.ready.push(o.priority, o.run)
+			s.q.ready.push(o.priority, pushed, keep)
 		}
 		clear(o.entries)
-		o.s = nil
+		o.s, o.copied = nil, nil
 	}
 }

@@ -102,7 +102,7 @@ func (tx *txn) carryOut(work func(items []int32, stripes []*stripe)) (missed []i
 					pl.groups = append(pl.groups, g)
 					continue
 				}
-				g.s.lock() // all are busy, and none is held
+				lockSoon(&g.s.mu) // all are busy, and none is held
 			}
 			if !tx.hold(g.s) {
 				for ; g.first != noItem; g.first = pl.next[g.first] {

@@ -2,7 +2,6 @@ package queue
 
 import (
 	"cmp"
-	"math"
 	"slices"
 	"time"
 
@@ -49,13 +48,6 @@ type run struct {
 	largest int // the most bytes of id and payload that any of them had
 }
 
-// popped is an entry that has been taken from a heap. Only its stripe can say whether it is stale.
-type popped struct {
-	waiting
-	s        *stripe
-	priority int
-}
-
 type waiting struct {
 	t    *timer
 	due  int64
@@ -69,10 +61,14 @@ func compareWaiting(a, b waiting) int {
 	return cmp.Compare(a.rank, b.rank)
 }
 
+func (w waiting) before(other waiting) bool {
+	return w.due < other.due || w.due == other.due && w.rank < other.rank
+}
+
 func earlierRank(a, b *run) bool { return a.entries[0].rank < b.entries[0].rank }
 
-// push copies a run into a heap.
-func (r *readyHeaps) push(priority int, from run) {
+// push adds a run to a heap. It copies the entries, unless they are its to keep.
+func (r *readyHeaps) push(priority int, from run, keep bool) {
 	r.len += len(from.entries)
 	if last := r.newest[priority]; last != nil && last.s == from.s && len(last.entries)+len(from.entries) <= maxRun &&
 		compareWaiting(last.entries[len(last.entries)-1], from.entries[0]) <= 0 {
@@ -83,10 +79,12 @@ func (r *readyHeaps) push(priority int, from run) {
 		last.largest = max(last.largest, from.largest)
 		return
 	}
-	if r.len == len(from.entries) {
+	switch {
+	case keep:
+	case r.len == len(from.entries):
 		r.first = append(r.first[:0], from.entries...)
 		from.entries = r.first
-	} else {
+	default:
 		from.entries = slices.Clone(from.entries)
 	}
 	r.newest[priority] = &run{from.entries, from.s, from.largest}
@@ -111,45 +109,6 @@ func (r *readyHeaps) shorten(priority, i int, entries []waiting) {
 }
 
 func (r *readyHeaps) head(priority int) *run { return r.heaps[priority].At(0).Ptr }
-
-// mostUrgent returns the priority whose head is to go next, and the key at which another's would be.
-func (r *readyHeaps) mostUrgent() (best int, runnerUp waiting) {
-	urgent := waiting{due: math.MaxInt64}
-	runnerUp = urgent
-	for p := range r.heaps {
-		if r.heaps[p].Len() == 0 {
-			continue
-		}
-		head := r.head(p).entries[0]
-		if head.due += patience[p]; compareWaiting(head, urgent) < 0 {
-			best, urgent, runnerUp = p, head, urgent
-		} else if compareWaiting(head, runnerUp) < 0 {
-			runnerUp = head
-		}
-	}
-	return best, runnerUp
-}
-
-// popMany appends the most urgent entries, in order, while their timers are sure to fit in so many bytes.
-// With atLeastOne, the first is taken whatever its size.
-func (r *readyHeaps) popMany(to []popped, limit, bytes int, atLeastOne bool) []popped {
-	for len(to) < limit && r.len > 0 {
-		priority, runnerUp := r.mostUrgent()
-		for h, first := &r.heaps[priority], true; len(to) < limit && h.Len() > 0; first = false {
-			from := h.At(0).Ptr
-			next := from.entries[0]
-			if !first && compareWaiting(waiting{due: next.due + patience[priority], rank: next.rank}, runnerUp) > 0 {
-				break
-			}
-			if bytes -= from.largest; bytes < 0 && (len(to) > 0 || !atLeastOne) {
-				return to
-			}
-			to, from.entries[0] = append(to, popped{next, from.s, priority}), waiting{}
-			r.shorten(priority, 0, from.entries[1:])
-		}
-	}
-	return to
-}
 
 // stale reports whether an entry is no longer its timer's place in line. The caller must then drop it.
 func (s *stripe) stale(w waiting, priority int, suspect bool) bool {

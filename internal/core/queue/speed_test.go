@@ -3,8 +3,13 @@ package queue_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"runtime/debug"
+	"slices"
+	"sync"
 	"testing"
+
+	"go.uber.org/atomic"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/core/queue"
@@ -66,7 +71,7 @@ func applyAll(b *testing.B, node *queue.Node, batches ...*pb.BatchRequest) {
 	var resp pb.BatchResponse
 	for _, req := range batches {
 		if err := node.Apply(req, &resp).Wait(b.Context()); err != nil || len(resp.Errors) > 0 {
-			b.Fatal(err, resp.Errors)
+			b.Error(err, resp.Errors)
 		}
 	}
 }
@@ -103,27 +108,60 @@ func BenchmarkStop(b *testing.B) {
 	timeEach(b, speedSchedules(inHours), func(node *queue.Node) { applyAll(b, node, stops...) })
 }
 
-func BenchmarkTakeAndAckBacklog(b *testing.B) {
-	timeEach(b, speedSchedules(func() int64 { return -rand.Int64N(1000) }), func(node *queue.Node) {
+func BenchmarkScheduleParallel(b *testing.B) {
+	schedules := speedSchedules(inHours)
+	timeEach(b, nil, func(node *queue.Node) {
+		var callers sync.WaitGroup
+		for share := range slices.Chunk(schedules, len(schedules)/runtime.GOMAXPROCS(0)) {
+			callers.Go(func() { applyAll(b, node, share...) })
+		}
+		callers.Wait()
+	})
+}
+
+// takeAndAck empties the queue with so many watchers.
+func takeAndAck(b *testing.B, node *queue.Node, watchers int) {
+	var acked atomic.Int64
+	var consumers sync.WaitGroup
+	done := make(chan struct{})
+	for range watchers {
 		w, err := node.Watch(&pb.WatchRequest{Queue: speedQueue, MaxInFlight: speedBatch})
 		if err != nil {
 			b.Fatal(err)
 		}
 		defer w.Part(queue.Cancelled)
-		receipts := make([]pb.Receipt, speedBatch)
-		ack := &pb.AckRequest{Queue: speedQueue}
-		for left := speedTimers; left > 0; left -= len(ack.Receipts) {
-			<-w.Turn()
-			d := w.Take(b.Context(), speedBatch)
-			ack.Receipts = ack.Receipts[:0]
-			for i, f := range d.Firings {
-				receipts[i].Id, receipts[i].Generation = f.Id, f.Generation
-				ack.Receipts = append(ack.Receipts, &receipts[i])
+		consumers.Go(func() {
+			receipts := make([]pb.Receipt, speedBatch)
+			ack := &pb.AckRequest{Queue: speedQueue}
+			for {
+				select {
+				case <-w.Turn():
+				case <-done:
+					return
+				}
+				d := w.Take(b.Context(), speedBatch)
+				ack.Receipts = ack.Receipts[:0]
+				for i, f := range d.Firings {
+					receipts[i].Id, receipts[i].Generation = f.Id, f.Generation
+					ack.Receipts = append(ack.Receipts, &receipts[i])
+				}
+				applyAll(b, node, &pb.BatchRequest{Acks: []*pb.AckRequest{ack}})
+				d.Release()
+				if n := int64(len(ack.Receipts)); n > 0 && acked.Add(n) == speedTimers {
+					close(done)
+				}
 			}
-			applyAll(b, node, &pb.BatchRequest{Acks: []*pb.AckRequest{ack}})
-			d.Release()
-		}
-	})
+		})
+	}
+	consumers.Wait()
+}
+
+func BenchmarkTakeAndAckBacklog(b *testing.B) {
+	timeEach(b, speedSchedules(func() int64 { return -rand.Int64N(1000) }), func(node *queue.Node) { takeAndAck(b, node, 1) })
+}
+
+func BenchmarkTakeAndAckParallel(b *testing.B) {
+	timeEach(b, speedSchedules(func() int64 { return 0 }), func(node *queue.Node) { takeAndAck(b, node, runtime.GOMAXPROCS(0)) })
 }
 
 func BenchmarkRecover(b *testing.B) {

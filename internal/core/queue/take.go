@@ -109,7 +109,7 @@ func (w *Watcher) handBackUnsent(d *Delivery) {
 // take picks the most urgent entries under the queue's lock, and then delivers them under their stripes'.
 func (tx *txn) take(w *Watcher, d *Delivery, limit int) {
 	q := w.q
-	q.mu.Lock()
+	lockSoon(&q.mu)
 	defer w.n.unlockQueue(q)
 	share := w.share
 	w.endTurn()
@@ -138,6 +138,8 @@ func (tx *txn) takeFrom(r *readyHeaps, w *Watcher, d *Delivery, limit int) int {
 	q.dispatch(1)
 	q.mu.Unlock()
 
+	tx.sortPopped()
+	entries = tx.popped
 	before, firings, first := len(d.Firings), d.grow(len(entries)), tx.n.takeNumbers(len(entries))
 	w.unsentFrom.CompareAndSwap(0, first)
 	tx.plan.reset(len(entries))
@@ -165,7 +167,7 @@ func (tx *txn) takeFrom(r *readyHeaps, w *Watcher, d *Delivery, limit int) int {
 	d.compact()
 	clear(entries)
 
-	q.mu.Lock()
+	lockSoon(&q.mu)
 	if undelivered := len(entries) - (len(d.Firings) - before); undelivered > 0 {
 		w.release(undelivered)
 	}

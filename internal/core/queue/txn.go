@@ -4,15 +4,12 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/timerd/timerd/internal/core/record"
 )
 
 // stride is how many timers are handled in one hold of a lock.
 const stride = 128
-
-const maxSpin = 50 * time.Microsecond
 
 // A txn is one goroutine's work on the node: a reading of the clocks, the
 // stripes that it holds, and the changes made since it locked them.
@@ -39,6 +36,7 @@ type txn struct {
 
 	// Buffers.
 	plan       plan
+	merged     []popped
 	targets    []target
 	keys       [stride]key
 	popped     []popped
@@ -75,21 +73,8 @@ func (tx *txn) end() Commit {
 // lock moves tx to one stripe. It fails if that has gone.
 func (tx *txn) lock(s *stripe) bool {
 	tx.unlock()
-	s.lock()
+	lockSoon(&s.mu)
 	return tx.hold(s)
-}
-
-// lock spins for as long as a stride usually takes, as parking and being woken take longer (BenchmarkScheduleParallel).
-func (s *stripe) lock() {
-	if s.mu.TryLock() {
-		return
-	}
-	for start := time.Now(); time.Since(start) < maxSpin; {
-		if s.mu.TryLock() {
-			return
-		}
-	}
-	s.mu.Lock()
 }
 
 // hold takes charge of a stripe that has just been locked. It fails if that has gone.
@@ -156,7 +141,7 @@ func (tx *txn) publish(s *stripe) (unused bool) {
 		return false
 	}
 	q := s.q
-	q.mu.Lock()
+	lockSoon(&q.mu)
 	defer q.mu.Unlock()
 	if occupied && !s.publishedOccupied {
 		q.occupied++

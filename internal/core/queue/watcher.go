@@ -92,7 +92,7 @@ func (l *Limits) checkWatch(req *pb.WatchRequest) *refusal.Error {
 // Turn gets in line. The channel receives when there may be firings for w, and
 // those are kept from other watchers until its next Take.
 func (w *Watcher) Turn() <-chan struct{} {
-	w.q.mu.Lock()
+	lockSoon(&w.q.mu)
 	w.waiting = true
 	w.maybeGetInLine()
 	w.n.unlockQueue(w.q)

@@ -15,6 +15,7 @@ const (
 	cellBits   = 9
 	maxCells   = 1 << cellBits
 	chunkBytes = 32 << 10
+	pageBytes  = 4 << 10
 	// Less waste than this is not worth moving cells for.
 	tolerated = 64 << 10
 )
@@ -212,9 +213,13 @@ func (s *Slab[T]) addChunk(k int) {
 	cl := &s.classes[k]
 	size := max(1, min(cl.used/4+2, maxCells, chunkBytes/(cl.width*s.elementSize())))
 	var cells []T
-	if s.Arrays != nil {
+	switch bytes := size * cl.width * s.elementSize(); {
+	case s.Arrays != nil:
 		cells = s.Arrays.New(size * cl.width)
-	} else {
+	case bytes > chunkBytes/2: // the allocator gives these whole pages, and make leaves new ones untouched
+		cells = make([]T, (bytes+pageBytes-1)&^(pageBytes-1)/s.elementSize())
+		populate(cells)
+	default:
 		cells = slices.Grow(cells, size*cl.width) // the capacity shows what the allocator really set aside
 	}
 	size = min(cap(cells)/cl.width, maxCells)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"slices"
 	"testing"
 )
@@ -142,5 +143,18 @@ func TestChurnAllocatesNothing(t *testing.T) {
 			t.Fatalf("%v allocations beside %d cells", n, cells)
 		}
 		s.Alloc(48)
+	}
+}
+
+func BenchmarkGrow(b *testing.B) {
+	payload := make([]byte, 4<<10)
+	for b.Loop() {
+		b.StopTimer()
+		debug.FreeOSMemory()
+		b.StartTimer()
+		var s Slab[byte]
+		for range 10_000 {
+			copy(s.Get(s.Alloc(len(payload))), payload)
+		}
 	}
 }

@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -16,6 +17,8 @@ const (
 	maxBacklog = 16 << 20
 	// A record under this size, with none behind it, shows that a burst is over.
 	quietRecord = 1 << 10
+	// A record of this size took longer to fill than it will to sync.
+	worthSyncing = 8 << 10
 )
 
 // ErrClosed is what waiting on a closed Writer returns.
@@ -37,6 +40,7 @@ type Writer struct {
 	tail    atomic.Uint64 // the last record that has any bytes
 	durable atomic.Uint64
 	err     atomic.Error
+	shared  atomic.Bool // the last record that was committed had several Adds
 
 	_ [64]byte // every Add writes what follows, which must not evict the above from other cores
 
@@ -49,6 +53,7 @@ type Writer struct {
 
 type record struct {
 	bytes   []byte
+	adds    int
 	copying sync.WaitGroup // the Adds that have a place in bytes and have not yet filled it
 	ended   chan struct{}  // closed once durable, or once it never will be
 }
@@ -111,6 +116,7 @@ func (w *Writer) reserve(begin bool, size int) (seq uint64, r *record, place []b
 	if r.bytes = r.bytes[:end]; end >= recordTarget {
 		w.open = nil
 	}
+	r.adds++
 	r.copying.Add(1)
 	w.backlog.Add(int64(size))
 	return w.Tail(), r, r.bytes[start:]
@@ -153,13 +159,13 @@ func (w *Writer) Wait(ctx context.Context, seq uint64) error {
 	return AwaitHeld(ctx, w.log)
 }
 
-// Sync is Wait for a caller in a hurry. If the Writer is idle, the caller
-// commits the record itself, which saves waking two goroutines (BenchmarkLoneCommit).
+// Sync is Wait for a caller in a hurry. If the Writer is idle and has had one caller at
+// a time, this one commits the record itself, which saves waking two goroutines (BenchmarkLoneCommit).
 //
 // ctx cannot end that commit, which others may share. So a store that stalls
 // holds on to one caller of Sync: use Wait where that would hold up anything else.
 func (w *Writer) Sync(ctx context.Context, seq uint64) error {
-	if seq == w.Durable()+1 && ctx.Err() == nil {
+	if seq == w.Durable()+1 && !w.shared.Load() && ctx.Err() == nil {
 		select {
 		case w.turn <- struct{}{}:
 			if seq > w.Durable() {
@@ -208,7 +214,7 @@ func (w *Writer) run() {
 		select {
 		case <-w.wake:
 			w.turn <- struct{}{}
-			for w.commitOldest() {
+			for w.gather(); w.commitOldest(); w.gather() {
 			}
 			<-w.turn
 		case <-w.ctx.Done():
@@ -216,6 +222,14 @@ func (w *Writer) run() {
 			w.abandon(ErrClosed)
 			return
 		}
+	}
+}
+
+// gather lets the callers that are ready to run add to a small record first, if it is
+// likely that there are some. A sync costs as much as many small calls (bench's row "small").
+func (w *Writer) gather() {
+	if backlog := w.Backlog(); w.shared.Load() && backlog > 0 && backlog < worthSyncing {
+		runtime.Gosched()
 	}
 }
 
@@ -260,6 +274,7 @@ func (w *Writer) retire(r *record) {
 	defer w.mu.Unlock()
 	w.pending = slices.Delete(w.pending, 0, 1)
 	w.durable.Inc()
+	w.shared.Store(r.adds > 1)
 	w.backlog.Sub(int64(len(r.bytes)))
 	w.spare = append(w.spare, r.bytes[:0])
 	if len(r.bytes) < quietRecord && len(w.pending) == 0 {

@@ -1,0 +1,158 @@
+package queue
+
+import (
+	"math"
+	"slices"
+	"sort"
+
+	"github.com/timerd/timerd/quadheap"
+)
+
+// This file takes the most urgent entries from the ready heaps. The runs of a large queue's
+// stripes interleave, and every P needs the queue's lock. So under it popMany only finds where
+// to cut each run, and the caller merges the pieces after letting go (BenchmarkTakeAndAckParallel).
+
+// popped is an entry that has been taken from a heap. Only its stripe can say whether it is stale.
+type popped struct {
+	waiting
+	s        *stripe
+	priority int
+}
+
+// urgency makes entries of different priorities comparable.
+func (w waiting) urgency(priority int) waiting {
+	w.due += patience[priority]
+	return w
+}
+
+// room is what may still be popped.
+type room struct{ entries, bytes int }
+
+// mostUrgent returns the priority whose head is to go next, and the urgency of the best of the others.
+func (r *readyHeaps) mostUrgent() (best int, runnerUp waiting) {
+	urgent := waiting{due: math.MaxInt64}
+	runnerUp = urgent
+	for p := range r.heaps {
+		if r.heaps[p].Len() == 0 {
+			continue
+		}
+		if head := r.head(p).entries[0].urgency(p); head.before(urgent) {
+			best, urgent, runnerUp = p, head, urgent
+		} else if head.before(runnerUp) {
+			runnerUp = head
+		}
+	}
+	return best, runnerUp
+}
+
+// popMany appends the most urgent entries, for sortPopped to put in order, while their timers
+// are sure to fit in so many bytes. With atLeastOne, the first is taken whatever its size.
+func (r *readyHeaps) popMany(to []popped, limit, bytes int, atLeastOne bool) []popped {
+	left := room{limit - len(to), bytes}
+	for inBulk := true; left.entries > 0 && r.len > 0; {
+		priority, runnerUp := r.mostUrgent()
+		h, head := &r.heaps[priority], r.head(priority)
+		if inBulk && len(head.entries) > 1 {
+			var last waiting
+			if last, inBulk = lastThatFits(h, priority, runnerUp, left); inBulk {
+				for h.Len() > 0 && !last.before(r.head(priority).entries[0]) {
+					to = r.popFromHead(to, priority, r.head(priority).countThrough(last), &left)
+				}
+				continue
+			}
+		}
+		if head.largest > left.bytes && (len(to) > 0 || !atLeastOne) {
+			break
+		}
+		to = r.popFromHead(to, priority, 1, &left)
+	}
+	return to
+}
+
+// lastThatFits returns the furthest entry of the head run up to which the whole heap can be popped.
+// It fails if that is not beyond the first, and then the rest are cheaper to pop one by one.
+func lastThatFits(h *quadheap.Heap[*run], priority int, runnerUp waiting, left room) (last waiting, ok bool) {
+	candidates := h.At(0).Ptr.entries[1:]
+	candidates = candidates[:min(len(candidates), left.entries)]
+	tooFar := func(i int) bool {
+		after := left
+		return runnerUp.before(candidates[i].urgency(priority)) || !after.deduct(h, 0, candidates[i])
+	}
+	if tooFar(0) {
+		return last, false
+	}
+	return candidates[sort.Search(len(candidates)-1, func(i int) bool { return tooFar(i + 1) })], true
+}
+
+// deduct takes away the entries up to last, of the run at index i and those under it. It reports whether they fit.
+func (left *room) deduct(h *quadheap.Heap[*run], i int, last waiting) bool {
+	from := h.At(i).Ptr
+	n := from.countThrough(last)
+	if left.entries, left.bytes = left.entries-n, left.bytes-n*from.largest; left.entries < 0 || left.bytes < 0 {
+		return false
+	}
+	for child, end := h.Children(i); n > 0 && child < end; child++ {
+		if !left.deduct(h, child, last) {
+			return false
+		}
+	}
+	return true
+}
+
+// countThrough returns how many of r's entries do not come after last.
+func (r *run) countThrough(last waiting) int {
+	if !last.before(r.entries[len(r.entries)-1]) {
+		return len(r.entries)
+	}
+	n := 0
+	for !last.before(r.entries[n]) {
+		n++
+	}
+	return n
+}
+
+func (r *readyHeaps) popFromHead(to []popped, priority, n int, left *room) []popped {
+	from := r.head(priority)
+	left.entries, left.bytes = left.entries-n, left.bytes-n*from.largest
+	for _, w := range from.entries[:n] {
+		to = append(to, popped{w, from.s, priority})
+	}
+	clear(from.entries[:n])
+	r.shorten(priority, 0, from.entries[n:])
+	return to
+}
+
+func (a *popped) moreUrgent(b *popped) bool {
+	return a.urgency(a.priority).before(b.urgency(b.priority))
+}
+
+// sortPopped merges the sorted pieces that tx.popped is made of, two at a time.
+func (tx *txn) sortPopped() {
+	ends := make([]int, 0, 2*maxStripes)
+	for i := range tx.popped {
+		if i+1 == len(tx.popped) || tx.popped[i+1].moreUrgent(&tx.popped[i]) {
+			ends = append(ends, i+1)
+		}
+	}
+	for ; len(ends) > 1; ends = ends[:(len(ends)+1)/2] {
+		from, to := tx.popped, slices.Grow(tx.merged, len(tx.popped))[:len(tx.popped)]
+		for i, start := 0, 0; i < len(ends); i += 2 {
+			middle, end := ends[i], ends[min(i+1, len(ends)-1)]
+			merge(to[start:end], from[start:middle], from[middle:end])
+			ends[i/2], start = end, end
+		}
+		clear(from)
+		tx.popped, tx.merged = to, from[:0]
+	}
+}
+
+func merge(to, a, b []popped) {
+	for ; len(a) > 0 && len(b) > 0; to = to[1:] {
+		if b[0].moreUrgent(&a[0]) {
+			to[0], b = b[0], b[1:]
+		} else {
+			to[0], a = a[0], a[1:]
+		}
+	}
+	copy(to[copy(to, a):], b)
+}
