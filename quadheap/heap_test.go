@@ -236,3 +236,21 @@ func Example() {
 	// {toast 8}
 	// {lunch 12}
 }
+
+func TestChildrenReachEveryEntryOnceAndNeverAnEarlierOne(t *testing.T) {
+	var h quadheap.Heap[int]
+	for n := range 100 {
+		h.Push(quadheap.Entry[int]{When: int64(n * 37 % 101)})
+		next := 1
+		for i := range h.Len() {
+			for child, end := h.Children(i); child < end; child, next = child+1, next+1 {
+				if child != next || h.At(child).When < h.At(i).When {
+					t.Fatalf("of %d entries, %d is not a child of %d", h.Len(), child, i)
+				}
+			}
+		}
+		if next != h.Len() {
+			t.Fatalf("reached %d of %d entries", next, h.Len())
+		}
+	}
+}
