@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math"
 	"math/rand/v2"
 	"runtime"
 	"strconv"
@@ -264,6 +265,22 @@ func TestConcurrentCallersLoseNothing(t *testing.T) {
 		for i := range 6 {
 			consuming.Go(func() { r.in(fmt.Sprint(i%2)).consumeAtRandom(ctx, rand.New(rand.NewPCG(1, uint64(i))), ends[:]) })
 		}
+		producing.Go(func() { // both queues split under the others' feet, and one has limits for a time
+			r.in("0").configure(&pb.QueueSettings{Rate: new(200_000.0), MaxInFlight: new(uint32(6))})
+			for first := len(ends); first < len(ends)+2*largeQueue; first += stride {
+				time.Sleep(time.Millisecond)
+				r.in("0").many(first, first+stride, day, nil)
+				r.in("1").many(first, first+stride, day, nil)
+			}
+			for _, r := range []*rig{r.in("0"), r.in("1")} {
+				r.require(r.stripes() > 1, "it has not split")
+				for i := range 2 * largeQueue {
+					r.stop(fmt.Sprint(len(ends) + i))
+				}
+			}
+			_, err := r.n.StoreSettings("0", math.MaxUint64, nil, r.everyPartition())
+			r.require(err == nil, "%v", err)
+		})
 		for p := range producers {
 			producing.Go(func() {
 				random := rand.New(rand.NewPCG(2, uint64(p)))
