@@ -252,3 +252,21 @@ func (c *conformance) HealthAndReflectionAreServed() {
 		c.require(len(resp.GetFileDescriptorResponse().GetFileDescriptorProto()) > 0, "%v", resp)
 	}
 }
+
+func (c *conformance) AQueueThatSplitsKeepsItsTimersAndDeliveries() {
+	c.many("held", 20, 0, nil)
+	w := c.watch(&pb.WatchRequest{MaxInFlight: 40})
+	held := w.take(20)
+	pending := 6000 * len(c.nodes) // each node's part splits past 4,096
+	for i := 0; i < pending; i += 1000 {
+		c.many(fmt.Sprint("later", i, "-"), 1000, time.Hour, nil)
+		c.many(fmt.Sprint("now", i, "-"), 20, 0, nil)
+		c.require(c.ack(w.take(20)...), "a firing went stale after %d timers", i)
+	}
+	for _, f := range held {
+		c.require(c.extend(f) && c.ack(f), "%v is stale", f)
+	}
+	c.stop(&pb.StopRequest{Id: "later0-0"}, pb.Outcome_OUTCOME_IN_TIME)
+	c.same(c.stats(), &pb.QueueStats{Queue: c.queue, Pending: uint64(pending - 1), Watchers: 1})
+	c.require(len(c.list(nil, 5000)) == pending-1 && len(w.firings) == 0, "the listing differs, or a firing came twice")
+}

@@ -3,6 +3,7 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -16,7 +17,7 @@ const (
 	Read     Rights = 1 << iota // Get, List and Stats
 	Schedule                    // Schedule, Reschedule and Stop
 	Consume                     // Watch, Ack, Nack, Snooze, Extend and Release
-	manage                      // Purge, Pause and restoring
+	manage                      // Purge, Pause, Configure and restoring
 
 	Admin = Read | Schedule | Consume | manage
 )
@@ -33,11 +34,12 @@ func (r Rights) String() string {
 	return fmt.Sprintf("Rights(%d)", uint8(r))
 }
 
-// A rule gives rights on one queue, or on all whose names begin alike.
+// A rule gives rights on one queue, or on all whose names begin alike. Or else it only names the token.
 type rule struct {
 	rights   Rights
 	queue    string
 	isPrefix bool
+	name     string
 }
 
 // A Grant is what the holder of a token may do. It never changes: a token whose
@@ -45,6 +47,7 @@ type rule struct {
 type Grant struct {
 	rules      []rule
 	everywhere Rights
+	name       string
 	life       context.Context
 	end        context.CancelCauseFunc
 }
@@ -56,6 +59,7 @@ func newGrant(rules []rule) *Grant {
 	g := &Grant{rules: rules}
 	g.life, g.end = context.WithCancelCause(context.Background())
 	for _, r := range rules {
+		g.name = cmp.Or(g.name, r.name)
 		if r.isPrefix && r.queue == "" {
 			g.everywhere |= r.rights
 		}
@@ -76,6 +80,9 @@ func (g *Grant) Allows(rights Rights, queue string) bool {
 
 // AllowsEverywhere reports whether g has all of the rights on every queue.
 func (g *Grant) AllowsEverywhere(rights Rights) bool { return rights&^g.everywhere == 0 }
+
+// Name is what the tokens file calls the token, or empty.
+func (g *Grant) Name() string { return g.name }
 
 // Life ends with the Grant. Its cause is ErrUnknownToken or ErrRightsChanged.
 func (g *Grant) Life() context.Context { return g.life }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
 	textunicode "golang.org/x/text/encoding/unicode"
@@ -24,6 +25,9 @@ var (
 // minToken keeps a token from being guessed, as nothing limits the rate of tries.
 const minToken = 16
 
+// maxName is short, as every timer in the history carries one.
+const maxName = 64
+
 // Tokens are kept and looked up as digests. The time that a lookup takes then
 // says nothing of how close a guess was.
 type digest [sha256.Size]byte
@@ -36,14 +40,14 @@ var (
 	tokenPattern = regexp.MustCompile(`^[A-Za-z0-9._~+/-]+=*$`) // RFC 6750
 )
 
-// parseTokens reads lines of "TOKEN RIGHTS QUEUES". Its errors quote nothing,
-// as any word of a mistyped line may be a secret.
+// parseTokens reads lines of "TOKEN RIGHTS QUEUES" and "TOKEN name NAME". Its errors quote
+// nothing, as any word of a mistyped line may be a secret.
 func parseTokens(file []byte) (map[digest][]rule, error) {
 	text, _, err := transform.String(textunicode.BOMOverride(encoding.Nop.NewDecoder()), string(file))
 	if err != nil {
 		return nil, err
 	}
-	rules := map[digest][]rule{}
+	rules, named := map[digest][]rule{}, map[digest]int{} // the line of each name
 	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n") {
 		line = strings.TrimSpace(strings.Map(plainSpace, line))
 		if line == "" || line[0] == '#' {
@@ -54,7 +58,21 @@ func parseTokens(file []byte) (map[digest][]rule, error) {
 			return nil, fmt.Errorf("line %d: %w", i+1, err)
 		}
 		key := sha256.Sum256([]byte(token))
+		if r.name != "" {
+			if named[key] != 0 {
+				return nil, fmt.Errorf("line %d: the token has a name already, on line %d", i+1, named[key])
+			}
+			named[key] = i + 1
+		}
 		rules[key] = append(rules[key], r)
+	}
+	for key, line := range named {
+		if len(rules[key]) == 1 {
+			return nil, fmt.Errorf("line %d: no other line gives this token any right", line)
+		}
+		if slices.ContainsFunc(rules[key], func(r rule) bool { return rules[sha256.Sum256([]byte(r.name))] != nil }) {
+			return nil, fmt.Errorf("line %d: the name is itself a token, and names are shown to clients", line)
+		}
 	}
 	return rules, nil
 }
@@ -77,6 +95,12 @@ func parseLine(line string) (token string, r rule, err error) {
 	}
 	if len(token) < minToken {
 		return "", r, fmt.Errorf("the token has %d characters; it needs %d or more (openssl rand -hex 24 makes one)", len(token), minToken)
+	}
+	if strings.EqualFold(m[2], "name") {
+		if r.name = m[3] + m[4]; len(r.name) > maxName || !utf8.ValidString(r.name) || strings.ContainsFunc(r.name, unicode.IsControl) {
+			return "", r, fmt.Errorf("the name must be UTF-8 text of up to %d bytes", maxName)
+		}
+		return token, r, nil
 	}
 	for i, name := range strings.Split(m[2], ",") {
 		rights, known := rightsByName[strings.ToLower(strings.TrimSpace(name))]

@@ -219,3 +219,26 @@ func FuzzParseTokens(f *testing.F) {
 		}
 	})
 }
+
+func TestALineCanNameAToken(t *testing.T) {
+	const token = "0123456789abcdef"
+	rules, err := parseTokens([]byte(token + ` name "the shop" # a comment` + "\n" + token + " read a"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, r := range rules {
+		if g := newGrant(r); g.Name() != "the shop" || !g.Allows(Read, "a") || g.Allows(Read, "the shop") || g.Allows(Read, "") {
+			t.Errorf("the grant is %+v", g)
+		}
+	}
+	for lines, want := range map[string]string{
+		"TOKEN name a": "line 1: no other line",
+		"TOKEN read *\nTOKEN name a\nTOKEN name b":            "line 3: the token has a name already, on line 2",
+		"TOKEN read *\nTOKEN name TOKEN":                      "line 2: the name is itself a token",
+		"TOKEN read *\nTOKEN name " + strings.Repeat("x", 65): "line 2: the name must be",
+	} {
+		if _, err := parseTokens([]byte(strings.ReplaceAll(lines, "TOKEN", token))); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gave %v", lines, err)
+		}
+	}
+}

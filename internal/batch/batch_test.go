@@ -13,8 +13,8 @@ import (
 
 func TestTheTableMatchesTheProto(t *testing.T) {
 	items, answers := new(request).ProtoReflect().Descriptor().Fields(), new(response).ProtoReflect().Descriptor().Fields()
-	if items.Len() != len(Lists) || answers.ByNumber(errorsField).Name() != "errors" {
-		t.Fatalf("a request has %d lists, and the table %d", items.Len(), len(Lists))
+	if items.Len()-1 != len(Lists) || items.ByName("caller") == nil || answers.ByNumber(errorsField).Name() != "errors" {
+		t.Fatalf("a request has %d lists, and the table %d", items.Len()-1, len(Lists))
 	}
 	for i, l := range Lists {
 		item, answer := items.ByName(protoreflect.Name(l.Name())), answers.ByName(protoreflect.Name(l.Name()))

@@ -24,7 +24,7 @@ func Split[Place comparable](req *request, placeOf func(list List, queue, id str
 		place := placeOf(list, queue, id)
 		p := byPlace[place]
 		if p == nil {
-			p = &Part{Request: new(request)}
+			p = &Part{Request: &request{Caller: req.Caller}}
 			byPlace[place], places, parts = p, append(places, place), append(parts, p)
 		}
 		return p

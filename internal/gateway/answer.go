@@ -20,12 +20,20 @@ func (c *Call) Revoked() *refusal.Error {
 	return nil
 }
 
+// sign puts the token's name in a request, for the history, over whatever a client put there. Another node has signed for its client.
+func (c *Call) sign(caller *string) {
+	if !c.isPeer {
+		*caller = c.grant.Name()
+	}
+}
+
 // Apply applies a batch, in which each item succeeds or fails alone, and does not wait for the commit.
 // It shrinks memory, which was reserved for a request of this length, to what is needed until the reply is sent.
 func (c *Call) Apply(ctx context.Context, req *pb.BatchRequest, length int, memory *admission.Reservation) (reply route.Reply) {
+	c.sign(&req.Caller)
 	size := batch.Size(req)
 	if refused := c.CheckSize(size); refused != nil {
-		reply = route.Refuser{Err: refused}.Apply(ctx, req)
+		reply = route.Refuser{Err: refused}.Apply(ctx, c.lane, req)
 	} else {
 		reply = c.applyPermitted(ctx, req)
 	}
@@ -37,11 +45,12 @@ func (c *Call) Apply(ctx context.Context, req *pb.BatchRequest, length int, memo
 // Do answers a single call, as a batch of one item.
 func Do[Item, Answer any](ctx context.Context, c *Call, op *batch.Op[Item, Answer], item *Item) (*Answer, *refusal.Error) {
 	req := op.Of(item)
+	c.sign(&req.Caller)
 	if refused := c.CheckSize(batch.Size(req)); refused != nil {
 		return nil, refused
 	}
 	return answer(ctx, c, c.permitAll(req), func() (*Answer, *refusal.Error) {
-		reply := c.timers.Apply(ctx, req)
+		reply := c.timers.Apply(ctx, c.lane, req)
 		defer reply.Release()
 		if reply.Sync(ctx); len(reply.Errors) > 0 {
 			return nil, &refusal.Error{Reason: reply.Errors[0].Reason, Message: reply.Errors[0].Message}
@@ -80,6 +89,7 @@ func (c *Call) List(ctx context.Context, req *pb.ListRequest) (*pb.ListResponse,
 
 // Purge removes the timers that match a filter.
 func (c *Call) Purge(ctx context.Context, req *pb.PurgeRequest) (*pb.PurgeResponse, *refusal.Error) {
+	c.sign(&req.Caller)
 	return answer(ctx, c, c.permit(access.Admin, req.Queue), func() (*pb.PurgeResponse, *refusal.Error) { return c.timers.Purge(ctx, req, c.partitions) })
 }
 

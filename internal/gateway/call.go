@@ -43,12 +43,15 @@ type Call struct {
 	partitions []int
 
 	kind   Kind
+	lane   route.Lane
 	ticket admission.Ticket
 }
 
 // Open admits the call. Unless it is refused, the caller must Close it.
 func (c *Call) Open(kind Kind) *refusal.Error {
-	c.kind = kind
+	if c.kind = kind; kind == Stream {
+		c.lane = route.Lane(c.g.lanes.Inc())
+	}
 	return c.ticket.Open(c.conn, admission.Claim{Grant: c.grant, IsPeer: c.isPeer, Duplex: kind == Stream, Watch: kind == Watch})
 }
 

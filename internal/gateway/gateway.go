@@ -19,6 +19,8 @@ import (
 	"slices"
 	"time"
 
+	"go.uber.org/atomic"
+
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/access"
 	"github.com/timerd/timerd/internal/admission"
@@ -46,6 +48,7 @@ type Gateway struct {
 	cfg        Config
 	partitions []int // all of them
 	internal   *admission.Conn
+	lanes      atomic.Uint64 // the last that was given out
 
 	serving context.Context // ends when the server drains
 	drain   context.CancelFunc

@@ -50,14 +50,14 @@ const namedDenials = 8
 // applyPermitted applies the items that the caller has a right to, and fails the others.
 func (c *Call) applyPermitted(ctx context.Context, req *pb.BatchRequest) route.Reply {
 	if c.permitAll(req) == nil {
-		return c.timers.Apply(ctx, req)
+		return c.timers.Apply(ctx, c.lane, req)
 	}
 	type lack struct {
 		right access.Rights
 		queue string
 	}
 	named, unnamed := map[lack]route.Target{}, map[access.Rights]route.Target{}
-	return route.Split(ctx, req, func(list batch.List, queue, _ string) route.Target {
+	return route.Split(ctx, c.lane, req, func(list batch.List, queue, _ string) route.Target {
 		right := rightOf[list.Role()]
 		if c.grant.Allows(right, queue) {
 			return c.timers

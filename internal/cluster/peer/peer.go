@@ -55,8 +55,9 @@ type peer struct {
 	client pb.TimerServiceClient
 	absent time.Time // since when it has had no lease, or zero; guarded by pool.mu
 
-	mu   sync.Mutex // orders batches on the link
-	link *link
+	mu         sync.Mutex
+	links      []*link
+	lastOnLane map[route.Lane]*forward // of those under way
 }
 
 // At returns the node at an address.
@@ -83,7 +84,7 @@ func (ps *Pool) At(address string) (route.Peer, *refusal.Error) {
 	if err != nil {
 		return nil, refusal.Errorf(pb.ReasonNotServing, "cannot dial the node at %s, so nothing was changed: %v", address, err)
 	}
-	ps.byAddr[address] = &peer{pool: ps, conn: conn, client: pb.NewTimerServiceClient(conn)}
+	ps.byAddr[address] = &peer{pool: ps, conn: conn, client: pb.NewTimerServiceClient(conn), lastOnLane: map[route.Lane]*forward{}}
 	return ps.byAddr[address], nil
 }
 
@@ -140,10 +141,7 @@ func (p *peer) Stats(ctx context.Context) (*pb.StatsResponse, *refusal.Error) {
 
 // write forwards a change. A node that cannot be reached at all has applied nothing.
 func write[Req, Resp any](ctx context.Context, p *peer, req Req, call func(context.Context, Req, ...grpc.CallOption) (*Resp, error)) (*Resp, *refusal.Error) {
-	p.mu.Lock()
-	reachable := p.maybeOpenLink()
-	p.mu.Unlock()
-	if !reachable {
+	if !p.reachable() {
 		return nil, errUnreachable
 	}
 	resp, err := call(ctx, req)

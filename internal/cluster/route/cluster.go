@@ -64,7 +64,7 @@ func (c *Cluster) nodeAt(address string) (Owner, *refusal.Error) {
 }
 
 // Apply implements Target.
-func (c *Cluster) Apply(ctx context.Context, req *pb.BatchRequest) Reply {
+func (c *Cluster) Apply(ctx context.Context, lane Lane, req *pb.BatchRequest) Reply {
 	// An item with a malformed receipt must change nothing on any node, so only that receipt goes on, to be refused.
 	for receipts := range batch.Receipts(req) {
 		if i := slices.IndexFunc(*receipts, func(r *pb.Receipt) bool { return c.local.Node.CheckID(r.GetId()) != nil }); i >= 0 {
@@ -73,7 +73,7 @@ func (c *Cluster) Apply(ctx context.Context, req *pb.BatchRequest) Reply {
 	}
 	view := c.member.Owners()
 	targets := make([]Target, len(view.Partitions))
-	return Split(ctx, req, func(_ batch.List, name, id string) Target {
+	return Split(ctx, lane, req, func(_ batch.List, name, id string) Target {
 		p := queue.PartitionOf(name, id, len(targets))
 		if targets[p] == nil {
 			var err *refusal.Error

@@ -20,12 +20,12 @@ type Local struct {
 }
 
 // Apply implements Target.
-func (l *Local) Apply(ctx context.Context, req *pb.BatchRequest) Reply {
+func (l *Local) Apply(ctx context.Context, lane Lane, req *pb.BatchRequest) Reply {
 	resp := responses.Get().(*pb.BatchResponse)
 	commit, err := l.Node.Submit(ctx, req, resp)
 	if err != nil {
 		responses.Put(resp)
-		return Refuser{err}.Apply(ctx, req)
+		return Refuser{err}.Apply(ctx, lane, req)
 	}
 	batch.Detach(resp)
 	for _, e := range resp.Errors {

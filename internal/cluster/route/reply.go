@@ -56,21 +56,21 @@ func (r Reply) Release() {
 type Refuser struct{ Err *refusal.Error }
 
 // Apply implements Target.
-func (r Refuser) Apply(_ context.Context, req *pb.BatchRequest) Reply {
+func (r Refuser) Apply(_ context.Context, _ Lane, req *pb.BatchRequest) Reply {
 	reply := Later(req, nil)
 	batch.FailAll(reply.BatchResponse, r.Err)
 	return reply
 }
 
 // Split gives each Target its items, and gathers the answers in req's order. Targets must be comparable.
-func Split(ctx context.Context, req *pb.BatchRequest, targetOf func(list batch.List, queue, id string) Target) Reply {
+func Split(ctx context.Context, lane Lane, req *pb.BatchRequest, targetOf func(list batch.List, queue, id string) Target) Reply {
 	targets, parts := batch.Split(req, targetOf)
 	if len(targets) == 1 {
-		return targets[0].Apply(ctx, req)
+		return targets[0].Apply(ctx, lane, req)
 	}
 	replies := make([]Reply, len(parts))
 	for i, p := range parts {
-		replies[i] = targets[i].Apply(ctx, p.Request)
+		replies[i] = targets[i].Apply(ctx, lane, p.Request)
 		replies[i].Start()
 		p.Request, p.Response = nil, replies[i].BatchResponse
 	}

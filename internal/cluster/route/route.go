@@ -11,10 +11,16 @@ import (
 	"github.com/timerd/timerd/internal/refusal"
 )
 
+// A Lane is one client's stream of batches. Those of one lane take effect in order, and different lanes do not wait for each other.
+type Lane uint64
+
+// NoLane is for a batch that has no order to keep.
+const NoLane Lane = 0
+
 // A Target applies batches: this node, another, or a refusal.
 type Target interface {
-	// Apply keeps no part of req. Batches take effect in the order of the calls.
-	Apply(ctx context.Context, req *pb.BatchRequest) Reply
+	// Apply keeps no part of req.
+	Apply(ctx context.Context, lane Lane, req *pb.BatchRequest) Reply
 }
 
 // An Owner answers for some partitions.

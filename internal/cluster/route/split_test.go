@@ -20,7 +20,7 @@ import (
 // receipt stale, and fails a schedule or a restore that has no generation to echo.
 type echo struct{ calls int }
 
-func (e *echo) Apply(_ context.Context, req *pb.BatchRequest) Reply {
+func (e *echo) Apply(_ context.Context, _ Lane, req *pb.BatchRequest) Reply {
 	e.calls++
 	r := Later(req, nil)
 	missing := refusal.Errorf(pb.ReasonNotFound, "nothing to echo")
@@ -116,10 +116,10 @@ func mixedBatch(random *rand.Rand) *pb.BatchRequest {
 func TestASplitBatchIsAnsweredAsAWholeOneIs(t *testing.T) {
 	for seed := range uint64(300) {
 		req, targets := mixedBatch(rand.New(rand.NewPCG(seed, 0))), make([]echo, 1+seed%4)
-		got := settledCopy(t.Context(), Split(t.Context(), req, func(_ batch.List, name, id string) Target {
+		got := settledCopy(t.Context(), Split(t.Context(), NoLane, req, func(_ batch.List, name, id string) Target {
 			return &targets[queue.PartitionOf(name, id, len(targets))]
 		}))
-		if want := settledCopy(t.Context(), new(echo).Apply(t.Context(), req)); !proto.Equal(got, want) {
+		if want := settledCopy(t.Context(), new(echo).Apply(t.Context(), NoLane, req)); !proto.Equal(got, want) {
 			t.Fatalf("seed %d:\ngot  %v\nwant %v", seed, got, want)
 		}
 		if slices.ContainsFunc(targets, func(e echo) bool { return e.calls > 1 }) {
@@ -145,7 +145,7 @@ func TestAnAckIsAbortedOnlyIfNoPartOfItWasApplied(t *testing.T) {
 			spread.Receipts = append(spread.Receipts, &pb.Receipt{Id: id})
 		}
 		req := &pb.BatchRequest{Acks: []*pb.AckRequest{sound, spread, sound}}
-		resp := settledCopy(t.Context(), Split(t.Context(), req, func(_ batch.List, _, id string) Target { return targets[id] }))
+		resp := settledCopy(t.Context(), Split(t.Context(), NoLane, req, func(_ batch.List, _, id string) Target { return targets[id] }))
 		if len(resp.Errors) != 1 || resp.Errors[0].Index != 1 || resp.Errors[0].Reason != want ||
 			len(resp.Acks[0].Stale) != 1 || len(resp.Acks[1].Stale) != 0 || len(resp.Acks[2].Stale) != 1 {
 			t.Errorf("receipts for %q gave {%v}, want %v for that item alone", ids, resp, want)
