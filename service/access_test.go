@@ -46,6 +46,9 @@ func callByName(ctx context.Context, conn *grpc.ClientConn, method protoreflect.
 	if field := method.Input().Fields().ByName("queue"); field != nil {
 		req.Set(field, protoreflect.ValueOfString(name))
 	}
+	if field := method.Input().Fields().ByName("schedule"); field != nil {
+		req.Set(field, protoreflect.ValueOfMessage((&pb.ScheduleRequest{Queue: name}).ProtoReflect()))
+	}
 	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name()))
 	if err != nil {
 		return err
@@ -65,7 +68,7 @@ func TestEveryMethodNeedsATokenWithItsRightOnTheQueue(t *testing.T) {
 	needs := map[protoreflect.Name]string{
 		"Schedule": "schedule", "Reschedule": "schedule", "Stop": "schedule",
 		"Watch": "consume", "Ack": "consume", "Nack": "consume", "Snooze": "consume", "Extend": "consume", "Release": "consume",
-		"Get": "read", "List": "read", "Purge": "admin", "Pause": "admin",
+		"Get": "read", "List": "read", "Purge": "admin", "Pause": "admin", "Configure": "admin", "Preview": "schedule",
 	}
 	methods := (*pb.Timer)(nil).ProtoReflect().Descriptor().ParentFile().Services().Get(0).Methods()
 	for i := range methods.Len() {
@@ -79,7 +82,7 @@ func TestEveryMethodNeedsATokenWithItsRightOnTheQueue(t *testing.T) {
 				continue
 			}
 			s.refused(callByName(ctx, conn, method, "theirs"), pb.ReasonPermissionDenied, needs[method.Name()]+` right on queue "theirs"`)
-			if err := callByName(ctx, conn, method, "mine.a"); isDenied(err) == (right == "admin" || right == needs[method.Name()]) {
+			if err := callByName(ctx, conn, method, "mine.a"); isDenied(err) == (right == "admin" || right == needs[method.Name()] || right == "read" && method.Name() == "Preview") {
 				t.Errorf("%s with %s: %v", method.Name(), right, err)
 			}
 		}
@@ -328,4 +331,6 @@ func TestNodesForwardOverMutualTLSWithTheCallersRights(t *testing.T) {
 	feed, err := peerpb.NewPeerServiceClient(conn).Feed(s.as(tokenFor("root")))
 	s.ok(err)
 	s.refused(errorOnly(feed.Recv()), pb.ReasonPermissionDenied, "nodes of the cluster")
+	s.refused(errorOnly(peerpb.NewPeerServiceClient(conn).Lend(s.as(tokenFor("root")), &peerpb.LendRequest{})), pb.ReasonPermissionDenied, "nodes of the cluster")
+	s.refused(errorOnly(peerpb.NewPeerServiceClient(conn).StoreSettings(s.as(tokenFor("root")), &peerpb.StoreSettingsRequest{})), pb.ReasonPermissionDenied, "nodes of the cluster")
 }

@@ -18,6 +18,7 @@ import (
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/admission"
+	"github.com/timerd/timerd/internal/pgtest"
 )
 
 // small has the least room for clients that a server can have.
@@ -373,4 +374,19 @@ func TestLimitsThatCannotWorkAreRefusedAtTheStart(t *testing.T) {
 			t.Errorf("%+v: %v, want %q", limits, err, want)
 		}
 	}
+}
+
+func TestWatchesCannotFillTheMemoryOfAnotherNode(t *testing.T) {
+	s := newSite(t)
+	url := pgtest.New(t).Database(t)
+	full := s.start(Config{Postgres: url, Limits: Limits{Memory: 8 << 20}}).Server
+	for opened := 1; opened > 0; {
+		opened, _ = openAll(s.ctx, s.api())
+	}
+	api := s.start(Config{Postgres: url}).api()
+	watch, err := attach(s.ctx, api, &pb.WatchRequest{Queue: "q"})
+	if err == nil { // it gave up waiting for the other node's answer
+		err = errorOnly(watch.Recv())
+	}
+	s.refused(err, pb.ReasonTooManyStreams, "node "+full.Addr()+": there is no memory for another watch")
 }

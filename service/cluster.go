@@ -13,6 +13,7 @@ import (
 	"github.com/timerd/timerd/internal/cluster/member"
 	"github.com/timerd/timerd/internal/cluster/peer"
 	"github.com/timerd/timerd/internal/cluster/route"
+	"github.com/timerd/timerd/internal/core/limit"
 	"github.com/timerd/timerd/internal/core/queue"
 	"github.com/timerd/timerd/internal/gateway"
 	"github.com/timerd/timerd/internal/store/journal"
@@ -25,6 +26,7 @@ type clusterStore struct {
 	member  *member.Member
 	address string // as other nodes know this one
 	peers   *peer.Pool
+	routed  *route.Cluster
 
 	leave, stop        context.CancelFunc
 	leaving, following sync.WaitGroup
@@ -52,6 +54,9 @@ func (c *clusterStore) configure(cfg *queue.Config) {
 	cfg.Partitions, cfg.Failed = c.member.Partitions(), c.member.Lost
 	// One node's clock may be as far ahead of the database's as another's is behind.
 	cfg.ClockError = 2 * member.MaxClockOffset
+	cfg.Borrow = func(ctx context.Context, name string, req limit.Request) (limit.Loan, error) {
+		return c.routed.Borrow(ctx, name, req) // route has set it before any queue is loaded
+	}
 }
 
 func (c *clusterStore) route(cfg *gateway.Config) {
@@ -60,7 +65,8 @@ func (c *clusterStore) route(cfg *gateway.Config) {
 		id.TLS = cfg.Guard.PeerTLS
 	}
 	c.peers = peer.NewPool(peer.Config{Identity: id, Set: c.s.set, Refresh: c.member.Refresh})
-	cfg.Timers, cfg.Secret = route.NewCluster(cfg.Local, c.member, c.address, c.peers.At), id.Secret
+	c.routed = route.NewCluster(cfg.Local, c.member, c.address, c.peers.At)
+	cfg.Timers, cfg.Secret = c.routed, id.Secret
 }
 
 func (c *clusterStore) start() {

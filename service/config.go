@@ -13,6 +13,7 @@ import (
 	"github.com/timerd/timerd/internal/access"
 	"github.com/timerd/timerd/internal/admission"
 	"github.com/timerd/timerd/internal/core/queue"
+	"github.com/timerd/timerd/internal/testclock"
 	"github.com/timerd/timerd/shard"
 )
 
@@ -48,9 +49,14 @@ type Config struct {
 	TLSPeerName string // the name in the other nodes' certificates; their advertised hosts if empty
 	Insecure    bool   // listen beyond loopback, and reach PostgreSQL, even without encryption or authentication
 
+	KeepEnded time.Duration // how long ended timers are remembered, in queues that do not say
+
 	Shards int // one for each P if zero
 	Limits Limits
 	Logger *slog.Logger // none if nil
+
+	// Clock is for package timerdtest.
+	Clock *testclock.Clock
 
 	// Only tests set these.
 	fs        vfs.FS
@@ -90,6 +96,9 @@ func (c Config) resolved() (Config, error) {
 	}
 	if c.Postgres == "" && (c.Advertise != "" || c.Partitions != 0 || c.Lease != 0) {
 		return c, errors.New("--advertise, --partitions and --lease apply only with --postgres")
+	}
+	if c.KeepEnded < 0 || c.KeepEnded > 100*8766*time.Hour {
+		return c, fmt.Errorf("--keep-ended is %v; it must be from 0 to 100 years", c.KeepEnded)
 	}
 	if c.Shards < 0 || c.Shards > shard.MaxShards {
 		return c, fmt.Errorf("--shards is %d; it must be from 1 to %d", c.Shards, shard.MaxShards)

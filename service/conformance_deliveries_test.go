@@ -172,16 +172,12 @@ func (c *conformance) DeliveriesOutliveAPlannedRestart() {
 	c.many("", n, 0, nil)
 	w := c.watch(&pb.WatchRequest{MaxInFlight: n})
 	running := w.take(n)
-	if c.configs[0].Memory { // where timers end with the process, only the stream can be checked
+	restarted := c.restartAll()
+	if !restarted { // where timers end with the process, only the stream can be checked
 		c.ok(c.servers[0].Shutdown(c.ctx))
-	} else {
-		for i := range c.servers {
-			c.restart(i)
-		}
 	}
 	_, more := <-w.firings
-	c.require(!more, "the old stream was sent more")
-	if c.configs[0].Memory {
+	if c.require(!more, "the old stream was sent more"); !restarted {
 		return
 	}
 	other := c.watch(&pb.WatchRequest{MaxInFlight: n})

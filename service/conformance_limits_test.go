@@ -92,7 +92,7 @@ func (c *conformance) ABadScheduleChangesNothing() {
 		{&pb.ScheduleRequest{AtMs: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC).UnixMilli()}, "100 years ahead"},
 		{&pb.ScheduleRequest{AtMs: math.MaxInt64}, "at_ms is 9223372036854775807"},
 		{&pb.ScheduleRequest{DelayMs: now, Payload: make([]byte, 256<<10+1)}, "payload is 262145 bytes; the limit is 262144 (--max-payload)"},
-		{&pb.ScheduleRequest{DelayMs: now, IfExists: 4}, "if_exists 4"},
+		{&pb.ScheduleRequest{DelayMs: now, IfExists: 5}, "if_exists 5"},
 		{&pb.ScheduleRequest{DelayMs: now, Options: &pb.Options{Priority: 6}}, "priority 6"},
 		{&pb.ScheduleRequest{DelayMs: now, Options: &pb.Options{Priority: -1}}, "priority -1"},
 		{&pb.ScheduleRequest{DelayMs: now, Options: &pb.Options{MaxDelayMs: -1}}, "max_delay_ms is -1"},
@@ -129,7 +129,7 @@ func (c *conformance) ABadAnswerOrQueryChangesNothing() {
 		"max_in_flight is 100001; the limit is 100000": &pb.WatchRequest{Queue: q, MaxInFlight: 100_001},
 		"ack_timeout_ms is -1":                         &pb.WatchRequest{Queue: q, AckTimeoutMs: -1},
 		"page_token":                                   &pb.ListRequest{Queue: q, PageToken: "2"},
-		"filter.state 5":                               &pb.ListRequest{Queue: q, Filter: &pb.Filter{State: 5}},
+		"filter.state 6":                               &pb.ListRequest{Queue: q, Filter: &pb.Filter{State: 6}},
 		"set all to purge":                             &pb.PurgeRequest{Queue: q, Filter: &pb.Filter{}},
 		"not seconds":                                  &pb.PurgeRequest{Queue: q, Filter: &pb.Filter{DueBeforeMs: time.Now().Unix()}},
 	} {
@@ -137,7 +137,7 @@ func (c *conformance) ABadAnswerOrQueryChangesNothing() {
 	}
 	for phrase, timer := range map[string]*pb.Timer{
 		"deadline_ms is 0": {},
-		"state 5":          {DeadlineMs: before[0].DeadlineMs, State: 5},
+		"state 6":          {DeadlineMs: before[0].DeadlineMs, State: 6},
 		"priority 6":       {DeadlineMs: before[0].DeadlineMs, Options: &pb.Options{Priority: 6}},
 		"payload is":       {DeadlineMs: before[0].DeadlineMs, Payload: make([]byte, 256<<10+1)},
 	} {

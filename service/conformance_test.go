@@ -79,7 +79,8 @@ func newConformance(t *testing.T, kind storeKind, nodes []*grpc.ClientConn) *con
 
 // deploy starts another store of the same kind.
 func (c *conformance) deploy(limits service.Limits, adjust ...func(service.Config) service.Config) *conformance {
-	c = newConformance(c.t, c.kind, nil)
+	fresh := newConformance(c.t, c.kind, nil)
+	fresh.ctx, c = c.ctx, fresh
 	c.configs = c.kind(c.t)
 	c.servers, c.nodes = make([]*service.Server, len(c.configs)), make([]*grpc.ClientConn, len(c.configs))
 	for i, cfg := range c.configs {
@@ -292,8 +293,13 @@ func (c *conformance) pause(paused bool) {
 // stats returns nil if the queue does not exist.
 func (c *conformance) stats() *pb.QueueStats {
 	c.t.Helper()
-	resp, err := c.api().Stats(c.ctx, &pb.StatsRequest{})
-	c.ok(err)
+	var resp *pb.StatsResponse
+	c.await("every partition to be counted", func() bool {
+		var err error
+		resp, err = c.api().Stats(c.ctx, &pb.StatsRequest{})
+		c.ok(err)
+		return len(resp.MissingPartitions) == 0
+	})
 	for _, queue := range resp.Queues {
 		if queue.Queue == c.queue {
 			return queue

@@ -93,8 +93,13 @@ func (s *Server) buildNode() {
 	if s.cfg.Shards > 0 {
 		options = append(options, shard.WithShards(s.cfg.Shards))
 	}
+	cfg := queue.Config{Limits: s.cfg.Limits.ofQueues(), KeepEnded: s.cfg.KeepEnded, Logger: s.log}
+	if clock := s.cfg.Clock; clock != nil {
+		options, cfg.Wall = append(options, shard.WithClock(clock)), clock.Wall
+		defer func() { clock.Attach(s.node) }()
+	}
 	s.set = shard.New(options...)
-	cfg := queue.Config{Set: s.set, Limits: s.cfg.Limits.ofQueues(), Logger: s.log}
+	cfg.Set = s.set
 	s.store.configure(&cfg)
 	s.node = queue.New(cfg)
 	s.metrics.AddNode(s.node, s.set)

@@ -6,7 +6,7 @@
 //	}
 //
 // Each server has a loopback port of its own, so tests can run in parallel.
-// Time is real: use short delays, or reschedule a timer to make it due now.
+// Its clock runs as the real one does, and Advance moves it forward.
 package timerdtest
 
 import (
@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/timerd/timerd/client"
+	"github.com/timerd/timerd/internal/testclock"
 	"github.com/timerd/timerd/service"
 )
 
@@ -48,6 +49,10 @@ func StartWith(t testing.TB, cfg service.Config, opts ...client.Option) *Server 
 	}
 	cfg.Memory = cfg.Memory || cfg.DataDir == "" && cfg.Postgres == ""
 
+	if cfg.Postgres == "" {
+		cfg.Clock = testclock.New()
+	}
+
 	s := &Server{t: t, cfg: cfg}
 	t.Cleanup(s.Stop)
 	s.Restart()
@@ -62,6 +67,27 @@ func StartWith(t testing.TB, cfg service.Config, opts ...client.Option) *Server 
 	return s
 }
 
+// Now is the time on the server's clock. Count from it to schedule at a time.
+func (s *Server) Now() time.Time {
+	if s.cfg.Clock == nil {
+		return time.Now()
+	}
+	return s.cfg.Clock.Wall()
+}
+
+// Advance moves the server's clock forward by d. It stops at each deadline on the way until the
+// firings have been answered, so handlers see every tick, in order and with its real deadline.
+//
+// It does not wait for a handler that was running already, and goes on without one that has done nothing
+// for 3 s of real time. Neither times out because of it. While the server is stopped, d counts as downtime.
+func (s *Server) Advance(d time.Duration) {
+	s.t.Helper()
+	if s.cfg.Clock == nil || d < 0 {
+		s.t.Fatal("timerdtest: a clock can only be moved forward, and not in a cluster, which keeps to PostgreSQL's")
+	}
+	s.cfg.Clock.Advance(s.t.Context(), d)
+}
+
 // Stop shuts the server down as SIGTERM would, to test an outage. It does nothing a second time.
 func (s *Server) Stop() {
 	s.t.Helper()
@@ -73,7 +99,9 @@ func (s *Server) Stop() {
 	if err := s.running.Shutdown(ctx); err != nil {
 		s.t.Errorf("timerdtest: stopping the server: %v", err)
 	}
-	s.running = nil
+	if s.running = nil; s.cfg.Clock != nil {
+		s.cfg.Clock.Attach(nil)
+	}
 }
 
 // Restart stops the server if it is running, and starts it at the same address.

@@ -11,6 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/timerd/timerd/internal/memory"
+	"github.com/timerd/timerd/internal/timetext"
 	"github.com/timerd/timerd/service"
 )
 
@@ -43,10 +44,11 @@ type serveCmd struct {
 	MaxBatch       int      `group:"Limits" default:"10000" help:"Most operations or receipts in one request."`
 	MaxQueues      int      `group:"Limits" default:"10000" help:"Most queues with a timer, a watcher or a pause."`
 
-	Shards       int           `placeholder:"N" help:"Timer heaps (default: one for each CPU)."`
-	DrainTimeout time.Duration `default:"10s" help:"How long a shutdown waits for clients that are not reading."`
-	LogFormat    string        `enum:"text,json" default:"text" help:"Write the log as text or json."`
-	LogLevel     slog.Level    `default:"info" help:"The least that is logged: debug, info, warn or error."`
+	KeepEnded    timetext.Duration `placeholder:"DURATION" help:"Remember ended timers for this long, such as 7d, in queues that do not set it (default: not at all)."`
+	Shards       int               `placeholder:"N" help:"Timer heaps (default: one for each CPU)."`
+	DrainTimeout time.Duration     `default:"10s" help:"How long a shutdown waits for clients that are not reading."`
+	LogFormat    string            `enum:"text,json" default:"text" help:"Write the log as text or json."`
+	LogLevel     slog.Level        `default:"info" help:"The least that is logged: debug, info, warn or error."`
 }
 
 // A byteSize is a flag such as 512MiB, 2GB or 4096.
@@ -80,7 +82,7 @@ func (c *serveCmd) Run(ctx context.Context) error {
 			ID: c.MaxID, QueueName: c.MaxQueueName, Payload: int(c.MaxPayload), Batch: c.MaxBatch, Queues: c.MaxQueues,
 			Memory: int64(c.MaxMemory), Connections: c.MaxConnections, Streams: c.MaxStreams,
 		},
-		Shards: c.Shards, Logger: log,
+		KeepEnded: time.Duration(c.KeepEnded), Shards: c.Shards, Logger: log,
 	})
 	if err != nil {
 		return err

@@ -21,6 +21,7 @@ const (
 	connectionCost = 56 << 10
 	tlsCost        = 40 << 10
 	streamCost     = 20 << 10
+	feedCost       = 28 << 10 // at each end of a watch's feed from another node
 )
 
 const (

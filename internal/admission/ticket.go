@@ -25,6 +25,7 @@ type Claim struct {
 	IsPeer bool          // another node, which has admitted its own client already
 	Duplex bool          // the client sends many requests, and may fill a window at any time
 	Watch  bool          // the server sends firings, which the client answers in other calls
+	Feeds  int           // that a watch has from other nodes
 }
 
 // A Ticket is an admitted call, and the memory that it holds. Do not copy it.
@@ -46,7 +47,7 @@ func (t *Ticket) Open(conn *Conn, claim Claim) (refused *refusal.Error) {
 	t.drained = make(chan struct{}, 1)
 	switch c := conn.c; {
 	case claim.IsPeer || claim.Grant == nil:
-		t.slot = slot{c: c, bytes: streamCost}
+		t.slot = slot{c: c, bytes: feedCost}
 		t.slot.count(1)
 		if claim.Grant != nil {
 			return nil
@@ -87,11 +88,20 @@ func (t *Ticket) openWatch() (refused *refusal.Error) {
 		conn.spare.count(1)
 		conn.watches = map[*Ticket]context.CancelCauseFunc{}
 	}
-	if t.slot, refused = t.take(1, streamCost, true); refused == nil {
+	if t.slot, refused = t.take(1, streamCost+int64(t.claim.Feeds)*feedCost, true); refused == nil {
 		conn.watches[t] = func(error) {}
 	}
 	conn.maybeReleaseSpare()
 	return refused
+}
+
+// CheckFeed refuses another node's feed if a watch would find no memory here. It is the only call between
+// nodes that can be refused: the others are brief, but feeds pile up from every node for as long as they last.
+func (t *Ticket) CheckFeed() *refusal.Error {
+	if c := t.conn.c; !c.hasFree(c.limits.OpenShare() / 16) {
+		return c.errMemory("watch")
+	}
+	return nil
 }
 
 // OnDisconnect has a watch ended with ErrBroken or ErrHungUp if its connection ends.

@@ -84,7 +84,12 @@ func (c *Call) Get(ctx context.Context, req *pb.GetRequest) (*pb.GetResponse, *r
 
 // List returns a page of a queue's timers.
 func (c *Call) List(ctx context.Context, req *pb.ListRequest) (*pb.ListResponse, *refusal.Error) {
-	return answer(ctx, c, c.permit(access.Read, req.Queue), func() (*pb.ListResponse, *refusal.Error) { return c.timers.List(ctx, req) })
+	return answer(ctx, c, c.permit(access.Read, req.Queue), func() (*pb.ListResponse, *refusal.Error) {
+		if req.ByDeadline {
+			return c.timers.ListByDeadline(ctx, req, c.partitions)
+		}
+		return c.timers.List(ctx, req)
+	})
 }
 
 // Purge removes the timers that match a filter.
@@ -96,6 +101,19 @@ func (c *Call) Purge(ctx context.Context, req *pb.PurgeRequest) (*pb.PurgeRespon
 // Pause holds back or resumes a queue's firings.
 func (c *Call) Pause(ctx context.Context, req *pb.PauseRequest) (*pb.PauseResponse, *refusal.Error) {
 	return answer(ctx, c, c.permit(access.Admin, req.Queue), func() (*pb.PauseResponse, *refusal.Error) { return c.timers.Pause(ctx, req, c.partitions) })
+}
+
+// Configure changes a queue's settings.
+func (c *Call) Configure(ctx context.Context, req *pb.ConfigureRequest) (*pb.ConfigureResponse, *refusal.Error) {
+	return answer(ctx, c, c.permit(access.Admin, req.Queue), func() (*pb.ConfigureResponse, *refusal.Error) { return c.timers.Configure(ctx, req) })
+}
+
+// Preview returns the ticks that a Schedule would have. It looks at no timer, so any node answers it.
+func (c *Call) Preview(_ context.Context, req *pb.PreviewRequest) (*pb.PreviewResponse, *refusal.Error) {
+	if queue := req.Schedule.GetQueue(); !c.grant.Allows(access.Read, queue) && !c.grant.Allows(access.Schedule, queue) {
+		return nil, c.permit(access.Schedule, queue)
+	}
+	return c.g.cfg.Local.Node.Preview(req)
 }
 
 // Stats describes the nodes, and the queues that the caller may read.

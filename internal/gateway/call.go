@@ -52,7 +52,7 @@ func (c *Call) Open(kind Kind) *refusal.Error {
 	if c.kind = kind; kind == Stream {
 		c.lane = route.Lane(c.g.lanes.Inc())
 	}
-	return c.ticket.Open(c.conn, admission.Claim{Grant: c.grant, IsPeer: c.isPeer, Duplex: kind == Stream, Watch: kind == Watch})
+	return c.ticket.Open(c.conn, admission.Claim{Grant: c.grant, IsPeer: c.isPeer, Duplex: kind == Stream, Watch: kind == Watch, Feeds: c.timers.Nodes() - 1})
 }
 
 // Close ends the call.
@@ -119,10 +119,10 @@ func (c *Call) UntilDrainOrRevoke(ctx context.Context) (context.Context, context
 	}
 }
 
-// AsPeer returns this node's own timers, which only the cluster's other nodes may use directly.
-func (c *Call) AsPeer() (*route.Local, *refusal.Error) {
+// AsPeer returns this node's own timers, which only the cluster's other nodes may use directly, and the partitions that the call must cover.
+func (c *Call) AsPeer() (*route.Local, []int, *refusal.Error) {
 	if !c.isPeer {
-		return nil, refusal.Errorf(pb.ReasonPermissionDenied, "PeerService is for the nodes of the cluster; clients call TimerService.Watch")
+		return nil, nil, refusal.Errorf(pb.ReasonPermissionDenied, "PeerService is for the nodes of the cluster; clients call TimerService")
 	}
-	return c.g.cfg.Local, nil
+	return c.g.cfg.Local, c.partitions, nil
 }

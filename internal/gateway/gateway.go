@@ -56,11 +56,8 @@ type Gateway struct {
 
 // New returns a Gateway that is open for calls.
 func New(cfg Config) *Gateway {
-	g := &Gateway{cfg: cfg, internal: cfg.Admission.Internal()}
+	g := &Gateway{cfg: cfg, partitions: cfg.Local.AllPartitions(), internal: cfg.Admission.Internal()}
 	g.serving, g.drain = context.WithCancel(context.Background())
-	for p := range cfg.Local.Node.Partitions() {
-		g.partitions = append(g.partitions, p)
-	}
 	return g
 }
 
@@ -96,7 +93,7 @@ type Credentials struct {
 
 	// Only another node sets these.
 	Secret     string
-	Partitions []int // that its Purge or Pause must cover
+	Partitions []int // that its call must cover
 }
 
 // Identify finds out who is calling. It is quick, and takes nothing that needs giving back.

@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"context"
 	"errors"
 	"log/slog"
 	"slices"
@@ -61,9 +60,7 @@ func (r rig) schedule(id string, delay time.Duration) {
 func (r rig) receive(wait time.Duration, failure error) (attempts []uint32) {
 	call := r.open(Watch)
 	defer call.Close()
-	ctx, cancel := context.WithTimeout(r.t.Context(), wait)
-	defer cancel()
-	if err := call.Receive(ctx, &pb.WatchRequest{Queue: "q", MaxInFlight: 10}, func(firings []*pb.Firing) error {
+	if err := call.Receive(r.t.Context(), &pb.WatchRequest{Queue: "q", MaxInFlight: 10}, wait, func(firings []*pb.Firing) error {
 		for _, f := range firings {
 			attempts = append(attempts, f.Attempt)
 		}
@@ -84,8 +81,8 @@ func TestWhatIsReceivedStaysTheCallersForAnAckTimeout(t *testing.T) {
 		if got := r.receive(29*time.Second, nil); len(got) != 0 {
 			r.t.Fatal("another caller got it meanwhile")
 		}
-		if got := r.receive(time.Hour, nil); len(got) != 1 {
-			r.t.Fatal("it never came back")
+		if got := r.receive(time.Hour, nil); !slices.Equal(got, []uint32{2}) {
+			r.t.Fatalf("it came back as the attempts %v", got)
 		}
 	})
 }
@@ -94,7 +91,7 @@ func TestWhatCannotBeDeliveredIsHandedBackAtOnce(t *testing.T) {
 	withRig(t, func(r rig) {
 		r.schedule("a", 0)
 		r.receive(time.Second, errors.New("the client has gone"))
-		if got := r.receive(time.Second, nil); !slices.Equal(got, []uint32{1}) {
+		if got := r.receive(0, nil); !slices.Equal(got, []uint32{1}) {
 			r.t.Errorf("the attempts are %v", got)
 		}
 	})

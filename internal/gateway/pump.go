@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	firingOverhead = 48        // encoded, besides its id and payload
+	firingOverhead = 48        // of a firing or one of its headers, besides their text
 	fullResponse   = 128 << 10 // a response is about this large at most, and one firing more
 	largeFiring    = 8 << 10
 	clientBuffers  = 2 << 20 // a client can take in this much without reading any of it
@@ -48,6 +48,8 @@ func (w *watch) Pump(ctx context.Context, feed route.Feed) error {
 
 // take sends up to limit firings. It takes none, and returns false, once max_firings have been sent.
 func (w *watch) take(ctx context.Context, feed route.Feed, limit int) (more bool, err error) {
+	w.taking.RLock()
+	defer w.taking.RUnlock()
 	if w.limited {
 		w.leftMu.Lock()
 		defer w.leftMu.Unlock()
@@ -59,6 +61,9 @@ func (w *watch) take(ctx context.Context, feed route.Feed, limit int) (more bool
 		size := 0
 		for _, f := range firings {
 			size += len(f.Id) + len(f.Payload) + firingOverhead
+			for key, value := range f.Headers {
+				size += len(key) + len(value) + firingOverhead
+			}
 		}
 		if w.firingSize.Store(int64(size / len(firings))); w.limited {
 			w.left -= len(firings)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"sync"
 	"time"
 
@@ -19,6 +20,9 @@ import (
 // defaultHeartbeat is short enough for proxies to keep a silent stream open.
 const defaultHeartbeat = 15 * time.Second
 
+// minReceiveWait lets firings that are ready arrive from other nodes, and a limited queue borrow its permits.
+const minReceiveWait = 25 * time.Millisecond
+
 // errReceived ends the watch of a Receive.
 var errReceived = errors.New("the wait for firings is over")
 
@@ -30,19 +34,27 @@ func (c *Call) Watch(ctx context.Context, req *pb.WatchRequest, send func([]*pb.
 	return w.run(ctx, c, req)
 }
 
-// Receive waits until ctx ends for up to req.MaxInFlight firings, and calls deliver at most once. Unless that
-// fails, they stay the caller's for an ack timeout, as if its watch were still open. Finding none is no error.
-func (c *Call) Receive(ctx context.Context, req *pb.WatchRequest, deliver func([]*pb.Firing) error) error {
-	w := &watch{outlives: true}
+// Receive waits for up to req.MaxInFlight firings, and calls deliver at most once. Unless that fails, they
+// stay the caller's for an ack timeout, as if its watch were still open. Finding none in time is no error.
+func (c *Call) Receive(ctx context.Context, req *pb.WatchRequest, wait time.Duration, deliver func([]*pb.Firing) error) error {
+	w := &watch{polls: true}
+	giveUp := time.AfterFunc(math.MaxInt64, func() {
+		w.taking.Lock() // firings that are on their way were in time
+		defer w.taking.Unlock()
+		w.end(errReceived)
+	})
+	defer giveUp.Stop()
+	attached := sync.OnceFunc(func() { giveUp.Reset(max(wait, minReceiveWait)) })
 	w.send = func(firings []*pb.Firing) error {
 		if len(firings) == 0 {
+			attached()
 			return nil
 		}
 		err := deliver(firings)
 		w.end(cmp.Or(err, errReceived))
 		return err
 	}
-	if err := w.run(ctx, c, req); !errors.Is(err, errReceived) && !errors.Is(err, ctx.Err()) {
+	if err := w.run(ctx, c, req); !errors.Is(err, errReceived) {
 		return err
 	}
 	return nil
@@ -50,10 +62,11 @@ func (c *Call) Receive(ctx context.Context, req *pb.WatchRequest, deliver func([
 
 // A watch is the route.Consumer of one client's stream. Each node's feed has a goroutine that pumps it.
 type watch struct {
-	ctx      context.Context
-	end      context.CancelCauseFunc
-	ticket   *admission.Ticket
-	outlives bool // its deliveries do, however it ends
+	ctx    context.Context
+	end    context.CancelCauseFunc
+	ticket *admission.Ticket
+	polls  bool         // it is a Receive
+	taking sync.RWMutex // each take holds it for reading
 
 	firingSize atomic.Int64 // the mean of the last response; zero before the first
 
@@ -92,7 +105,8 @@ func (w *watch) Attached() error { return w.write(nil) }
 // Parting implements route.Consumer.
 func (w *watch) Parting() queue.Parting {
 	switch cause := context.Cause(w.ctx); {
-	case w.outlives:
+	case w.polls:
+		return queue.Polled
 	case errors.Is(cause, admission.ErrBroken):
 		return queue.Broken
 	case errors.Is(cause, context.Canceled), errors.Is(cause, context.DeadlineExceeded):

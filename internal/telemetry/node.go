@@ -18,6 +18,7 @@ var (
 	failedAttempts = describe("timerd_failed_attempts_total", "Nacks and ack timeouts.")
 	deadLetters    = describe("timerd_dead_letters_total", "Timers that ran out of attempts.")
 	staleReceipts  = describe("timerd_stale_receipts_total", "Receipts that changed nothing, as their firing had ended or been superseded.")
+	throttling     = describe("timerd_throttle_wait_seconds", "Time from a deadline to the first send, of firings that waited for their queue's limit. It is not lateness.")
 	lateness       = describe("timerd_fire_lateness_seconds", "Time from a deadline to the first send of its firing.")
 
 	memoryUsed     = describe("timerd_memory_used_bytes", "Memory that timers take.")
@@ -50,6 +51,8 @@ func collectCounts(out output, node *queue.Node) {
 	out.counter(staleReceipts, c.StaleReceipts)
 	out.counter(journalReclamations, c.Reclamations)
 	out.histogram(lateness, &late)
+	waited := node.Throttling()
+	out.histogram(throttling, &waited)
 }
 
 func collectUsage(out output, u queue.Usage) {

@@ -22,12 +22,14 @@ const (
 )
 
 var (
-	timers      = describe("timerd_timers", "Timers, by queue and state.", "queue", "state")
-	oldestReady = describe("timerd_queue_oldest_ready_seconds", "How long the oldest due firing has waited for a consumer.", "queue")
-	watchers    = describe("timerd_queue_watchers", "Watch streams on the queue.", "queue")
-	paused      = describe("timerd_queue_paused", "1 while the queue is paused.", "queue")
-	givenUp     = describe("timerd_queue_ticks_given_up_total", "Ticks of repeating timers that ran out of attempts.", "queue")
-	queueCount  = describe("timerd_queues", "Queues with a timer, a watcher or a pause.")
+	timers         = describe("timerd_timers", "Timers, by queue and state.", "queue", "state")
+	oldestReady    = describe("timerd_queue_oldest_ready_seconds", "How long the oldest due firing has waited for a consumer.", "queue")
+	watchers       = describe("timerd_queue_watchers", "Watch streams on the queue.", "queue")
+	paused         = describe("timerd_queue_paused", "1 while the queue is paused.", "queue")
+	throttled      = describe("timerd_queue_throttled", "1 while the queue's rate or max_in_flight is what holds its firings back.", "queue")
+	givenUp        = describe("timerd_queue_ticks_given_up_total", "Ticks of repeating timers that ran out of attempts.", "queue")
+	forgottenEarly = describe("timerd_queue_forgotten_early_total", "Ended timers that a limit on memory or disk made the queue forget early.", "queue")
+	queueCount     = describe("timerd_queues", "Queues with a timer, a watcher or a pause.")
 )
 
 // labelled is a node's queues as a scrape shows them.
@@ -47,9 +49,12 @@ func (l *queueLabels) collect(out output, node *queue.Node) {
 		out.gauge(timers, float64(q.Ready), q.Queue, "ready")
 		out.gauge(timers, float64(q.InFlight), q.Queue, "in_flight")
 		out.gauge(timers, float64(q.Dead), q.Queue, "dead")
+		out.gauge(timers, float64(q.Ended), q.Queue, "ended")
 		out.gauge(oldestReady, float64(q.OldestReadyMs)/1000, q.Queue)
 		out.gauge(watchers, float64(q.Watchers), q.Queue)
 		out.counter(givenUp, q.TicksGivenUp, q.Queue)
+		out.counter(forgottenEarly, q.ForgottenEarly, q.Queue)
+		out.flag(throttled, q.Throttled, q.Queue)
 		out.flag(paused, q.Paused, q.Queue)
 	}
 }
@@ -62,9 +67,8 @@ type queueLabels struct {
 	firstCome labelPool
 	trouble   labelPool
 	other     time.Time // when otherQueues lapses
-	// A sum of counters would fall when a queue left it, so otherQueues adds up their rises.
-	givenUp      map[string]uint64 // by queue, at the last scrape
-	otherGivenUp uint64
+
+	givenUp, forgotten otherCounter
 }
 
 // A labelPool is a bounded set of names, each with the time when it lapses.
@@ -89,9 +93,9 @@ func (p labelPool) admit(name string, until time.Time) bool {
 	return p.has(name)
 }
 
-// waitMs leaves out a paused queue, which waits on purpose.
+// waitMs leaves out a paused or throttled queue, which waits on purpose.
 func waitMs(q *pb.QueueStats) int64 {
-	if q.Paused {
+	if q.Paused || q.Throttled {
 		return 0
 	}
 	return q.OldestReadyMs
@@ -139,25 +143,33 @@ func (l *queueLabels) assign(queues []*pb.QueueStats, now time.Time) labelled {
 	if len(rest) > 0 {
 		l.other = until
 	}
-	if l.countGivenUp(queues, rest); now.Before(l.other) {
+	l.givenUp.add(queues, rest, (*pb.QueueStats).GetTicksGivenUp)
+	l.forgotten.add(queues, rest, (*pb.QueueStats).GetForgottenEarly)
+	if now.Before(l.other) {
 		sum := merge(rest)
-		sum.TicksGivenUp = l.otherGivenUp
+		sum.TicksGivenUp, sum.ForgottenEarly = l.givenUp.total, l.forgotten.total
 		result.series = append(result.series, sum)
 	}
 	return result
 }
 
-func (l *queueLabels) countGivenUp(all, unnamed []*pb.QueueStats) {
+// An otherCounter is a counter of otherQueues. A sum of counters would fall when a queue left it, so it adds up their rises.
+type otherCounter struct {
+	total uint64
+	last  map[string]uint64 // by queue, at the last scrape
+}
+
+func (c *otherCounter) add(all, unnamed []*pb.QueueStats, count func(*pb.QueueStats) uint64) {
 	for _, q := range unnamed {
-		l.otherGivenUp += q.TicksGivenUp
-		if last := l.givenUp[q.Queue]; last <= q.TicksGivenUp { // or else the queue is a new one of that name
-			l.otherGivenUp -= last
+		c.total += count(q)
+		if last := c.last[q.Queue]; last <= count(q) { // or else the queue is a new one of that name
+			c.total -= last
 		}
 	}
-	l.givenUp = map[string]uint64{}
+	c.last = map[string]uint64{}
 	for _, q := range all {
-		if q.TicksGivenUp > 0 {
-			l.givenUp[q.Queue] = q.TicksGivenUp
+		if count(q) > 0 {
+			c.last[q.Queue] = count(q)
 		}
 	}
 }
@@ -171,6 +183,7 @@ func merge(queues []*pb.QueueStats) *pb.QueueStats {
 		sum.Ready += q.Ready
 		sum.InFlight += q.InFlight
 		sum.Dead += q.Dead
+		sum.Ended += q.Ended
 		if wait := waitMs(q); wait > sum.OldestReadyMs || wait == sum.OldestReadyMs && q.Watchers > sum.Watchers {
 			sum.OldestReadyMs, sum.Watchers = wait, q.Watchers
 		}

@@ -60,6 +60,7 @@ func TestTheRestShowTheirWorstQueue(t *testing.T) {
 	rest := scrape(newQueueLabels(0, 0), 0,
 		&pb.QueueStats{Queue: "healthy", Watchers: 9, OldestReadyMs: 5},
 		&pb.QueueStats{Queue: "orphan", OldestReadyMs: 90_000},
+		&pb.QueueStats{Queue: "throttled", Watchers: 1, OldestReadyMs: 1e9, Throttled: true},
 		&pb.QueueStats{Queue: "paused", Watchers: 1, OldestReadyMs: 1e9, Paused: true},
 	)[otherQueues]
 	if rest.OldestReadyMs != 90_000 || rest.Watchers != 0 || rest.Paused {

@@ -21,6 +21,7 @@ var partings = map[peerpb.Parting]queue.Parting{
 	peerpb.Parting_PARTING_CANCELLED:   queue.Cancelled,
 	peerpb.Parting_PARTING_BROKEN:      queue.Broken,
 	peerpb.Parting_PARTING_INTERRUPTED: queue.Interrupted,
+	peerpb.Parting_PARTING_POLLED:      queue.Polled,
 }
 
 // ServeFeed is the owner's end of a Feed call. It returns once the other node ends the feed, or ctx ends.
@@ -91,7 +92,7 @@ func (p *peer) Supply(ctx context.Context, req *pb.WatchRequest, report func(*ro
 	// The stream outlives ctx, to say why that ended.
 	streamCtx, cancel := context.WithCancel(context.Background())
 	opened := context.AfterFunc(ctx, cancel)
-	stream, err := peerpb.NewPeerServiceClient(p.conn).Feed(streamCtx)
+	stream, err := p.nodes.Feed(streamCtx)
 	if opened(); err != nil {
 		cancel()
 		return nil, errUnreachable

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/keepalive"
 
+	peerpb "github.com/timerd/timerd/api/timerd/peer/v1"
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/cluster/route"
 	"github.com/timerd/timerd/internal/refusal"
@@ -53,6 +54,7 @@ type peer struct {
 	pool   *Pool
 	conn   *grpc.ClientConn
 	client pb.TimerServiceClient
+	nodes  peerpb.PeerServiceClient
 	absent time.Time // since when it has had no lease, or zero; guarded by pool.mu
 
 	mu         sync.Mutex
@@ -84,7 +86,7 @@ func (ps *Pool) At(address string) (route.Peer, *refusal.Error) {
 	if err != nil {
 		return nil, refusal.Errorf(pb.ReasonNotServing, "cannot dial the node at %s, so nothing was changed: %v", address, err)
 	}
-	ps.byAddr[address] = &peer{pool: ps, conn: conn, client: pb.NewTimerServiceClient(conn), lastOnLane: map[route.Lane]*forward{}}
+	ps.byAddr[address] = &peer{pool: ps, conn: conn, client: pb.NewTimerServiceClient(conn), nodes: peerpb.NewPeerServiceClient(conn), lastOnLane: map[route.Lane]*forward{}}
 	return ps.byAddr[address], nil
 }
 
@@ -115,7 +117,7 @@ func (ps *Pool) Close() {
 	}
 }
 
-// read forwards a call that changes nothing, and so can always be sent again.
+// read forwards a call that can always be sent again.
 func read[Req, Resp any](ctx context.Context, req Req, call func(context.Context, Req, ...grpc.CallOption) (*Resp, error)) (*Resp, *refusal.Error) {
 	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
@@ -133,6 +135,10 @@ func (p *peer) Get(ctx context.Context, req *pb.GetRequest) (*pb.GetResponse, *r
 
 func (p *peer) List(ctx context.Context, req *pb.ListRequest) (*pb.ListResponse, *refusal.Error) {
 	return read(ctx, req, p.client.List)
+}
+
+func (p *peer) ListByDeadline(ctx context.Context, req *pb.ListRequest, partitions []int) (*pb.ListResponse, *refusal.Error) {
+	return read(withPartitions(ctx, partitions), req, p.client.List)
 }
 
 func (p *peer) Stats(ctx context.Context) (*pb.StatsResponse, *refusal.Error) {

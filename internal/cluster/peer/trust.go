@@ -60,7 +60,7 @@ func withPartitions(ctx context.Context, partitions []int) context.Context {
 	return ctx
 }
 
-// FromHeaders reads what another node adds to a call: its secret, and the partitions that a Purge or Pause must cover.
+// FromHeaders reads what another node adds to a call: its secret, and the partitions that it must cover.
 func FromHeaders(headers metadata.MD) (secret string, partitions []int) {
 	if len(headers[secretKey]) != 1 {
 		return "", nil

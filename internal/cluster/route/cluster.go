@@ -22,6 +22,9 @@ const statsTimeout = 2 * time.Second
 
 const unchanged = "; nothing was changed, so try again"
 
+// cause is a refusal's message without its promise, for one that cannot keep it.
+func cause(err *refusal.Error) string { return strings.TrimSuffix(err.Message, unchanged) }
+
 // A Peer is another node.
 type Peer interface {
 	Owner
@@ -43,6 +46,9 @@ func NewCluster(local *Local, m *member.Member, address string, peerAt func(addr
 	local.cluster = &Cluster{local, m, address, peerAt}
 	return local.cluster
 }
+
+// Nodes implements Timers.
+func (c *Cluster) Nodes() int { return max(len(c.member.Owners().Nodes), 1) }
 
 // ownerOf may be out of date. The owner's own check is the one that counts.
 func (c *Cluster) ownerOf(view member.View, partition int) (Owner, *refusal.Error) {
@@ -85,7 +91,7 @@ func (c *Cluster) Apply(ctx context.Context, lane Lane, req *pb.BatchRequest) Re
 	})
 }
 
-// Get implements Owner.
+// Get implements Calls.
 func (c *Cluster) Get(ctx context.Context, req *pb.GetRequest) (*pb.GetResponse, *refusal.Error) {
 	o, err := c.ownerOf(c.member.Owners(), queue.PartitionOf(req.Queue, req.Id, c.member.Partitions()))
 	if err != nil {
@@ -96,7 +102,7 @@ func (c *Cluster) Get(ctx context.Context, req *pb.GetRequest) (*pb.GetResponse,
 
 // List goes on to the next owner while a page is empty, so that a small queue takes few calls.
 func (c *Cluster) List(ctx context.Context, req *pb.ListRequest) (*pb.ListResponse, *refusal.Error) {
-	page := &pb.ListRequest{Queue: req.Queue, Filter: req.Filter, PageSize: req.PageSize, PageToken: req.PageToken}
+	page := &pb.ListRequest{Queue: req.Queue, Filter: req.Filter, PageSize: req.PageSize, PageToken: req.PageToken, OmitPayloads: req.OmitPayloads}
 	partition, err := c.local.Node.PageStart(page.PageToken)
 	for err == nil {
 		var o Owner
@@ -116,7 +122,21 @@ func (c *Cluster) List(ctx context.Context, req *pb.ListRequest) (*pb.ListRespon
 	return nil, err
 }
 
-// Purge implements Owner.
+// ListByDeadline implements Calls.
+func (c *Cluster) ListByDeadline(ctx context.Context, req *pb.ListRequest, partitions []int) (*pb.ListResponse, *refusal.Error) {
+	pages, err := cover(ctx, c, partitions, func(o Owner, share []int) (*pb.ListResponse, *refusal.Error) {
+		return o.ListByDeadline(ctx, req, share)
+	})
+	if err != nil {
+		if err.Reason == pb.ReasonOutcomeUnknown {
+			err = refusal.NotServing // it changes nothing
+		}
+		return nil, err
+	}
+	return queue.MergeByDeadline(req, pages), nil
+}
+
+// Purge implements Calls.
 func (c *Cluster) Purge(ctx context.Context, req *pb.PurgeRequest, partitions []int) (*pb.PurgeResponse, *refusal.Error) {
 	if err := c.local.Node.CheckPurge(req); err != nil {
 		return nil, err
@@ -129,13 +149,13 @@ func (c *Cluster) Purge(ctx context.Context, req *pb.PurgeRequest, partitions []
 	return total, err
 }
 
-// Pause implements Owner.
+// Pause implements Calls.
 func (c *Cluster) Pause(ctx context.Context, req *pb.PauseRequest, partitions []int) (*pb.PauseResponse, *refusal.Error) {
 	_, err := cover(ctx, c, partitions, func(o Owner, share []int) (*pb.PauseResponse, *refusal.Error) { return o.Pause(ctx, req, share) })
 	return &pb.PauseResponse{}, err
 }
 
-// cover makes a change once in every partition, following those that are on the move.
+// cover makes a call once in every partition, following those that are on the move.
 func cover[Resp any](ctx context.Context, c *Cluster, left []int, change func(Owner, []int) (Resp, *refusal.Error)) ([]Resp, *refusal.Error) {
 	var answers []Resp
 	for tries := 0; ; tries++ {
@@ -173,7 +193,7 @@ func cover[Resp any](ctx context.Context, c *Cluster, left []int, change func(Ow
 		case len(answers) == 0:
 			return nil, moving
 		case !AwaitMove(ctx, tries):
-			return nil, refusal.Errorf(pb.ReasonOutcomeUnknown, "the call was applied to some partitions, but not to %d, so send it again: %s", len(left), strings.TrimSuffix(moving.Message, unchanged))
+			return nil, refusal.Errorf(pb.ReasonOutcomeUnknown, "the call was applied to some partitions, but not to %d, so send it again: %s", len(left), cause(moving))
 		}
 	}
 }
@@ -204,6 +224,10 @@ func (c *Cluster) Stats(ctx context.Context) (*pb.StatsResponse, *refusal.Error)
 		total.Nodes = append(total.Nodes, part.Nodes...)
 		for _, q := range part.Queues {
 			queues[q.Queue] = addQueueStats(cmp.Or(queues[q.Queue], &pb.QueueStats{Queue: q.Queue}), q)
+			home := uint32(queue.HomeOf(q.Queue, c.member.Partitions()))
+			if sum := queues[q.Queue]; sum.Settings == nil || slices.Contains(part.Nodes[0].Partitions, home) {
+				sum.Settings = q.Settings // the others have copies, which may be behind
+			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(queues)) {
@@ -230,6 +254,9 @@ func addQueueStats(sum, q *pb.QueueStats) *pb.QueueStats {
 	sum.TicksGivenUp += q.TicksGivenUp
 	sum.Watchers = max(sum.Watchers, q.Watchers) // each watches every node
 	sum.OldestReadyMs = max(sum.OldestReadyMs, q.OldestReadyMs)
+	sum.Ended += q.Ended
+	sum.ForgottenEarly += q.ForgottenEarly
+	sum.Throttled = sum.Throttled || q.Throttled
 	sum.Paused = sum.Paused || q.Paused
 	return sum
 }

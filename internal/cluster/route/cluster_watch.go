@@ -127,7 +127,7 @@ func (w *clusterWatch) feedFrom(ctx context.Context, address string, heard func(
 	defer stop()
 	broke := func(why *refusal.Error) {
 		if why.Reason != pb.ReasonNotServing { // the node refuses this watch for good
-			w.fail(why)
+			w.fail(refusal.Errorf(why.Reason, "node %s: %s", address, why.Message))
 		}
 		stop()
 	}

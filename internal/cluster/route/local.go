@@ -3,6 +3,8 @@ package route
 import (
 	"cmp"
 	"context"
+	"slices"
+	"sync"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/batch"
@@ -16,8 +18,20 @@ type Local struct {
 	Node *queue.Node
 	Set  *shard.Set
 
-	cluster *Cluster // nil for a single node
+	cluster     *Cluster       // nil for a single node
+	configuring [64]sync.Mutex // by a hash of the queue's name
 }
+
+// AllPartitions lists those of the whole store.
+func (l *Local) AllPartitions() (partitions []int) {
+	for p := range l.Node.Partitions() {
+		partitions = append(partitions, p)
+	}
+	return partitions
+}
+
+// Nodes implements Timers.
+func (*Local) Nodes() int { return 1 }
 
 // Apply implements Target.
 func (l *Local) Apply(ctx context.Context, lane Lane, req *pb.BatchRequest) Reply {
@@ -36,31 +50,37 @@ func (l *Local) Apply(ctx context.Context, lane Lane, req *pb.BatchRequest) Repl
 	return Reply{BatchResponse: resp, commit: commit}
 }
 
-// Get implements Owner.
+// Get implements Calls.
 func (l *Local) Get(ctx context.Context, req *pb.GetRequest) (*pb.GetResponse, *refusal.Error) {
-	t, commit, err := l.Node.Get(req)
-	return &pb.GetResponse{Timer: t}, cmp.Or(commit.Wait(ctx), err)
+	resp, commit, err := l.Node.Describe(req)
+	return resp, cmp.Or(commit.Wait(ctx), err)
 }
 
-// List implements Owner.
+// List implements Calls.
 func (l *Local) List(ctx context.Context, req *pb.ListRequest) (*pb.ListResponse, *refusal.Error) {
 	resp, commit, err := l.Node.List(req)
 	return resp, cmp.Or(commit.Wait(ctx), err)
 }
 
-// Purge implements Owner.
+// ListByDeadline implements Calls.
+func (l *Local) ListByDeadline(ctx context.Context, req *pb.ListRequest, partitions []int) (*pb.ListResponse, *refusal.Error) {
+	resp, commit, err := l.Node.ListByDeadline(ctx, req, partitions)
+	return resp, cmp.Or(commit.Wait(ctx), err)
+}
+
+// Purge implements Calls.
 func (l *Local) Purge(ctx context.Context, req *pb.PurgeRequest, partitions []int) (*pb.PurgeResponse, *refusal.Error) {
 	removed, err := l.Node.Purge(ctx, req, partitions)
 	return &pb.PurgeResponse{Removed: removed}, err
 }
 
-// Pause implements Owner.
+// Pause implements Calls.
 func (l *Local) Pause(ctx context.Context, req *pb.PauseRequest, partitions []int) (*pb.PauseResponse, *refusal.Error) {
 	commit, err := l.Node.Pause(req, partitions)
 	return &pb.PauseResponse{}, cmp.Or(commit.Wait(ctx), err)
 }
 
-// Stats implements Owner.
+// Stats implements Calls.
 func (l *Local) Stats(ctx context.Context) (*pb.StatsResponse, *refusal.Error) {
 	resp := &pb.StatsResponse{Shards: l.Shards()}
 	if l.cluster != nil {
@@ -70,6 +90,9 @@ func (l *Local) Stats(ctx context.Context) (*pb.StatsResponse, *refusal.Error) {
 	}
 	queues, commit := l.Node.Queues()
 	resp.Queues = queues
+	for _, node := range resp.Nodes { // one that has left meanwhile may not have been counted
+		node.Partitions = slices.DeleteFunc(node.Partitions, func(p uint32) bool { return !l.Node.Serves(int(p)) })
+	}
 	return resp, commit.Wait(ctx)
 }
 

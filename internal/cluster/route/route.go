@@ -7,6 +7,7 @@ import (
 	"time"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/core/limit"
 	"github.com/timerd/timerd/internal/core/queue"
 	"github.com/timerd/timerd/internal/refusal"
 )
@@ -23,20 +24,31 @@ type Target interface {
 	Apply(ctx context.Context, lane Lane, req *pb.BatchRequest) Reply
 }
 
-// An Owner answers for some partitions.
-type Owner interface {
+// Calls is what one node and a whole cluster both answer. A method that
+// takes partitions is refused unless it can cover all of them.
+type Calls interface {
 	Target
 	Get(context.Context, *pb.GetRequest) (*pb.GetResponse, *refusal.Error)
 	List(context.Context, *pb.ListRequest) (*pb.ListResponse, *refusal.Error)
-	Stats(context.Context) (*pb.StatsResponse, *refusal.Error)
-	// These two are refused unless they can cover all of the partitions.
+	ListByDeadline(ctx context.Context, req *pb.ListRequest, partitions []int) (*pb.ListResponse, *refusal.Error)
 	Purge(ctx context.Context, req *pb.PurgeRequest, partitions []int) (*pb.PurgeResponse, *refusal.Error)
 	Pause(ctx context.Context, req *pb.PauseRequest, partitions []int) (*pb.PauseResponse, *refusal.Error)
+	Configure(context.Context, *pb.ConfigureRequest) (*pb.ConfigureResponse, *refusal.Error)
+	Stats(context.Context) (*pb.StatsResponse, *refusal.Error)
+}
+
+// An Owner is a node, which answers for its own partitions.
+type Owner interface {
+	Calls
+	StoreSettings(ctx context.Context, settings *Settings, partitions []int) *refusal.Error
+	Lend(ctx context.Context, queue string, req limit.Request) (limit.Loan, *refusal.Error)
 }
 
 // Timers answers the whole API, from one node's partitions or from a cluster's.
 type Timers interface {
-	Owner
+	Calls
+	// Nodes is how many there are.
+	Nodes() int
 	// Watch has c pump a Feed from each node, until ctx ends or the watch fails.
 	Watch(ctx context.Context, req *pb.WatchRequest, c Consumer) error
 }

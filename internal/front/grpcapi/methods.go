@@ -76,6 +76,14 @@ func (timerService) Pause(ctx context.Context, req *pb.PauseRequest) (*pb.PauseR
 	return result(streamOf(ctx).call.Pause(ctx, req))
 }
 
+func (timerService) Configure(ctx context.Context, req *pb.ConfigureRequest) (*pb.ConfigureResponse, error) {
+	return result(streamOf(ctx).call.Configure(ctx, req))
+}
+
+func (timerService) Preview(ctx context.Context, req *pb.PreviewRequest) (*pb.PreviewResponse, error) {
+	return result(streamOf(ctx).call.Preview(ctx, req))
+}
+
 func (timerService) Stats(ctx context.Context, req *pb.StatsRequest) (*pb.StatsResponse, error) {
 	return result(streamOf(ctx).call.Stats(ctx, req))
 }
@@ -102,11 +110,30 @@ type peerService struct {
 
 func (peerService) Feed(feed peerpb.PeerService_FeedServer) error {
 	call := streamOf(feed.Context()).call
-	local, denied := call.AsPeer()
+	local, _, denied := call.AsPeer()
+	if denied == nil {
+		denied = call.Ticket().CheckFeed()
+	}
 	if denied != nil {
 		return denied
 	}
 	ctx, cancel := call.UntilDrainOrRevoke(feed.Context())
 	defer cancel(nil)
 	return peer.ServeFeed(ctx, local, feed)
+}
+
+func (peerService) StoreSettings(ctx context.Context, req *peerpb.StoreSettingsRequest) (*peerpb.StoreSettingsResponse, error) {
+	local, partitions, refused := streamOf(ctx).call.AsPeer()
+	if refused == nil {
+		refused = local.StoreSettings(ctx, req, partitions)
+	}
+	return result(new(peerpb.StoreSettingsResponse), refused)
+}
+
+func (peerService) Lend(ctx context.Context, req *peerpb.LendRequest) (*peerpb.LendResponse, error) {
+	local, _, denied := streamOf(ctx).call.AsPeer()
+	if denied != nil {
+		return nil, denied
+	}
+	return result(peer.ServeLend(ctx, local, req))
 }

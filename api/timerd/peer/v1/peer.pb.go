@@ -30,6 +30,7 @@ const (
 	Parting_PARTING_CANCELLED   Parting = 1 // By the client. Its firings are handed back.
 	Parting_PARTING_BROKEN      Parting = 2 // With its connection. Its firings count as lost.
 	Parting_PARTING_INTERRUPTED Parting = 3 // By timerd. Its firings stay the consumer's for an ack timeout.
+	Parting_PARTING_POLLED      Parting = 4 // It was one request for firings. They stay the caller's, and their timeouts spend attempts.
 )
 
 // Enum value maps for Parting.
@@ -39,12 +40,14 @@ var (
 		1: "PARTING_CANCELLED",
 		2: "PARTING_BROKEN",
 		3: "PARTING_INTERRUPTED",
+		4: "PARTING_POLLED",
 	}
 	Parting_value = map[string]int32{
 		"PARTING_UNSPECIFIED": 0,
 		"PARTING_CANCELLED":   1,
 		"PARTING_BROKEN":      2,
 		"PARTING_INTERRUPTED": 3,
+		"PARTING_POLLED":      4,
 	}
 )
 
@@ -245,6 +248,234 @@ func (x *FeedResponse) GetDraining() bool {
 	return false
 }
 
+type StoreSettingsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Queue string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
+	// A partition keeps the highest that it has been given.
+	Version       uint64            `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	Settings      *v1.QueueSettings `protobuf:"bytes,3,opt,name=settings,proto3" json:"settings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StoreSettingsRequest) Reset() {
+	*x = StoreSettingsRequest{}
+	mi := &file_timerd_peer_v1_peer_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StoreSettingsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StoreSettingsRequest) ProtoMessage() {}
+
+func (x *StoreSettingsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_timerd_peer_v1_peer_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StoreSettingsRequest.ProtoReflect.Descriptor instead.
+func (*StoreSettingsRequest) Descriptor() ([]byte, []int) {
+	return file_timerd_peer_v1_peer_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *StoreSettingsRequest) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *StoreSettingsRequest) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *StoreSettingsRequest) GetSettings() *v1.QueueSettings {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
+}
+
+type StoreSettingsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StoreSettingsResponse) Reset() {
+	*x = StoreSettingsResponse{}
+	mi := &file_timerd_peer_v1_peer_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StoreSettingsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StoreSettingsResponse) ProtoMessage() {}
+
+func (x *StoreSettingsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_timerd_peer_v1_peer_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StoreSettingsResponse.ProtoReflect.Descriptor instead.
+func (*StoreSettingsResponse) Descriptor() ([]byte, []int) {
+	return file_timerd_peer_v1_peer_proto_rawDescGZIP(), []int{3}
+}
+
+// A LendRequest gives up any permits that the borrower still had.
+type LendRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Queue         string                 `protobuf:"bytes,1,opt,name=queue,proto3" json:"queue,omitempty"`
+	Borrower      uint64                 `protobuf:"varint,2,opt,name=borrower,proto3" json:"borrower,omitempty"`
+	Wanted        int64                  `protobuf:"varint,3,opt,name=wanted,proto3" json:"wanted,omitempty"`
+	InFlight      int64                  `protobuf:"varint,4,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LendRequest) Reset() {
+	*x = LendRequest{}
+	mi := &file_timerd_peer_v1_peer_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LendRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LendRequest) ProtoMessage() {}
+
+func (x *LendRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_timerd_peer_v1_peer_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LendRequest.ProtoReflect.Descriptor instead.
+func (*LendRequest) Descriptor() ([]byte, []int) {
+	return file_timerd_peer_v1_peer_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *LendRequest) GetQueue() string {
+	if x != nil {
+		return x.Queue
+	}
+	return ""
+}
+
+func (x *LendRequest) GetBorrower() uint64 {
+	if x != nil {
+		return x.Borrower
+	}
+	return 0
+}
+
+func (x *LendRequest) GetWanted() int64 {
+	if x != nil {
+		return x.Wanted
+	}
+	return 0
+}
+
+func (x *LendRequest) GetInFlight() int64 {
+	if x != nil {
+		return x.InFlight
+	}
+	return 0
+}
+
+type LendResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The borrower may start this many deliveries, once wait_ns has passed.
+	Permits int64 `protobuf:"varint,1,opt,name=permits,proto3" json:"permits,omitempty"`
+	WaitNs  int64 `protobuf:"varint,2,opt,name=wait_ns,json=waitNs,proto3" json:"wait_ns,omitempty"`
+	// With no permits: when to ask again.
+	RetryNs       int64 `protobuf:"varint,3,opt,name=retry_ns,json=retryNs,proto3" json:"retry_ns,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LendResponse) Reset() {
+	*x = LendResponse{}
+	mi := &file_timerd_peer_v1_peer_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LendResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LendResponse) ProtoMessage() {}
+
+func (x *LendResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_timerd_peer_v1_peer_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LendResponse.ProtoReflect.Descriptor instead.
+func (*LendResponse) Descriptor() ([]byte, []int) {
+	return file_timerd_peer_v1_peer_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *LendResponse) GetPermits() int64 {
+	if x != nil {
+		return x.Permits
+	}
+	return 0
+}
+
+func (x *LendResponse) GetWaitNs() int64 {
+	if x != nil {
+		return x.WaitNs
+	}
+	return 0
+}
+
+func (x *LendResponse) GetRetryNs() int64 {
+	if x != nil {
+		return x.RetryNs
+	}
+	return 0
+}
+
 var File_timerd_peer_v1_peer_proto protoreflect.FileDescriptor
 
 const file_timerd_peer_v1_peer_proto_rawDesc = "" +
@@ -262,14 +493,31 @@ const file_timerd_peer_v1_peer_proto_rawDesc = "" +
 	"\afirings\x18\x03 \x03(\v2\x11.timerd.v1.FiringR\afirings\x12\x14\n" +
 	"\x05ended\x18\x04 \x01(\x04R\x05ended\x12\x18\n" +
 	"\asuspect\x18\x05 \x01(\bR\asuspect\x12\x1a\n" +
-	"\bdraining\x18\x06 \x01(\bR\bdraining*f\n" +
+	"\bdraining\x18\x06 \x01(\bR\bdraining\"|\n" +
+	"\x14StoreSettingsRequest\x12\x14\n" +
+	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x04R\aversion\x124\n" +
+	"\bsettings\x18\x03 \x01(\v2\x18.timerd.v1.QueueSettingsR\bsettings\"\x17\n" +
+	"\x15StoreSettingsResponse\"t\n" +
+	"\vLendRequest\x12\x14\n" +
+	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x1a\n" +
+	"\bborrower\x18\x02 \x01(\x04R\bborrower\x12\x16\n" +
+	"\x06wanted\x18\x03 \x01(\x03R\x06wanted\x12\x1b\n" +
+	"\tin_flight\x18\x04 \x01(\x03R\binFlight\"\\\n" +
+	"\fLendResponse\x12\x18\n" +
+	"\apermits\x18\x01 \x01(\x03R\apermits\x12\x17\n" +
+	"\await_ns\x18\x02 \x01(\x03R\x06waitNs\x12\x19\n" +
+	"\bretry_ns\x18\x03 \x01(\x03R\aretryNs*z\n" +
 	"\aParting\x12\x17\n" +
 	"\x13PARTING_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11PARTING_CANCELLED\x10\x01\x12\x12\n" +
 	"\x0ePARTING_BROKEN\x10\x02\x12\x17\n" +
-	"\x13PARTING_INTERRUPTED\x10\x032T\n" +
+	"\x13PARTING_INTERRUPTED\x10\x03\x12\x12\n" +
+	"\x0ePARTING_POLLED\x10\x042\xf5\x01\n" +
 	"\vPeerService\x12E\n" +
-	"\x04Feed\x12\x1b.timerd.peer.v1.FeedRequest\x1a\x1c.timerd.peer.v1.FeedResponse(\x010\x01B4Z2github.com/timerd/timerd/api/timerd/peer/v1;peerv1b\x06proto3"
+	"\x04Feed\x12\x1b.timerd.peer.v1.FeedRequest\x1a\x1c.timerd.peer.v1.FeedResponse(\x010\x01\x12\\\n" +
+	"\rStoreSettings\x12$.timerd.peer.v1.StoreSettingsRequest\x1a%.timerd.peer.v1.StoreSettingsResponse\x12A\n" +
+	"\x04Lend\x12\x1b.timerd.peer.v1.LendRequest\x1a\x1c.timerd.peer.v1.LendResponseB4Z2github.com/timerd/timerd/api/timerd/peer/v1;peerv1b\x06proto3"
 
 var (
 	file_timerd_peer_v1_peer_proto_rawDescOnce sync.Once
@@ -284,25 +532,35 @@ func file_timerd_peer_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_timerd_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_timerd_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_timerd_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_timerd_peer_v1_peer_proto_goTypes = []any{
-	(Parting)(0),            // 0: timerd.peer.v1.Parting
-	(*FeedRequest)(nil),     // 1: timerd.peer.v1.FeedRequest
-	(*FeedResponse)(nil),    // 2: timerd.peer.v1.FeedResponse
-	(*v1.WatchRequest)(nil), // 3: timerd.v1.WatchRequest
-	(*v1.Firing)(nil),       // 4: timerd.v1.Firing
+	(Parting)(0),                  // 0: timerd.peer.v1.Parting
+	(*FeedRequest)(nil),           // 1: timerd.peer.v1.FeedRequest
+	(*FeedResponse)(nil),          // 2: timerd.peer.v1.FeedResponse
+	(*StoreSettingsRequest)(nil),  // 3: timerd.peer.v1.StoreSettingsRequest
+	(*StoreSettingsResponse)(nil), // 4: timerd.peer.v1.StoreSettingsResponse
+	(*LendRequest)(nil),           // 5: timerd.peer.v1.LendRequest
+	(*LendResponse)(nil),          // 6: timerd.peer.v1.LendResponse
+	(*v1.WatchRequest)(nil),       // 7: timerd.v1.WatchRequest
+	(*v1.Firing)(nil),             // 8: timerd.v1.Firing
+	(*v1.QueueSettings)(nil),      // 9: timerd.v1.QueueSettings
 }
 var file_timerd_peer_v1_peer_proto_depIdxs = []int32{
-	3, // 0: timerd.peer.v1.FeedRequest.watch:type_name -> timerd.v1.WatchRequest
+	7, // 0: timerd.peer.v1.FeedRequest.watch:type_name -> timerd.v1.WatchRequest
 	0, // 1: timerd.peer.v1.FeedRequest.parting:type_name -> timerd.peer.v1.Parting
-	4, // 2: timerd.peer.v1.FeedResponse.firings:type_name -> timerd.v1.Firing
-	1, // 3: timerd.peer.v1.PeerService.Feed:input_type -> timerd.peer.v1.FeedRequest
-	2, // 4: timerd.peer.v1.PeerService.Feed:output_type -> timerd.peer.v1.FeedResponse
-	4, // [4:5] is the sub-list for method output_type
-	3, // [3:4] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	8, // 2: timerd.peer.v1.FeedResponse.firings:type_name -> timerd.v1.Firing
+	9, // 3: timerd.peer.v1.StoreSettingsRequest.settings:type_name -> timerd.v1.QueueSettings
+	1, // 4: timerd.peer.v1.PeerService.Feed:input_type -> timerd.peer.v1.FeedRequest
+	3, // 5: timerd.peer.v1.PeerService.StoreSettings:input_type -> timerd.peer.v1.StoreSettingsRequest
+	5, // 6: timerd.peer.v1.PeerService.Lend:input_type -> timerd.peer.v1.LendRequest
+	2, // 7: timerd.peer.v1.PeerService.Feed:output_type -> timerd.peer.v1.FeedResponse
+	4, // 8: timerd.peer.v1.PeerService.StoreSettings:output_type -> timerd.peer.v1.StoreSettingsResponse
+	6, // 9: timerd.peer.v1.PeerService.Lend:output_type -> timerd.peer.v1.LendResponse
+	7, // [7:10] is the sub-list for method output_type
+	4, // [4:7] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_timerd_peer_v1_peer_proto_init() }
@@ -316,7 +574,7 @@ func file_timerd_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_timerd_peer_v1_peer_proto_rawDesc), len(file_timerd_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   2,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,7 +19,9 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	PeerService_Feed_FullMethodName = "/timerd.peer.v1.PeerService/Feed"
+	PeerService_Feed_FullMethodName          = "/timerd.peer.v1.PeerService/Feed"
+	PeerService_StoreSettings_FullMethodName = "/timerd.peer.v1.PeerService/StoreSettings"
+	PeerService_Lend_FullMethodName          = "/timerd.peer.v1.PeerService/Lend"
 )
 
 // PeerServiceClient is the client API for PeerService service.
@@ -32,6 +34,10 @@ type PeerServiceClient interface {
 	// holds the credit, and lends it out only when a feed has firings, so that
 	// max_in_flight holds across nodes and none sits on credit that another needs.
 	Feed(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[FeedRequest, FeedResponse], error)
+	// StoreSettings copies a queue's settings from its home to the partitions that the call's metadata names.
+	StoreSettings(ctx context.Context, in *StoreSettingsRequest, opts ...grpc.CallOption) (*StoreSettingsResponse, error)
+	// Lend asks a queue's home for permits to deliver, within its rate and its max_in_flight.
+	Lend(ctx context.Context, in *LendRequest, opts ...grpc.CallOption) (*LendResponse, error)
 }
 
 type peerServiceClient struct {
@@ -55,6 +61,26 @@ func (c *peerServiceClient) Feed(ctx context.Context, opts ...grpc.CallOption) (
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type PeerService_FeedClient = grpc.BidiStreamingClient[FeedRequest, FeedResponse]
 
+func (c *peerServiceClient) StoreSettings(ctx context.Context, in *StoreSettingsRequest, opts ...grpc.CallOption) (*StoreSettingsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(StoreSettingsResponse)
+	err := c.cc.Invoke(ctx, PeerService_StoreSettings_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *peerServiceClient) Lend(ctx context.Context, in *LendRequest, opts ...grpc.CallOption) (*LendResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LendResponse)
+	err := c.cc.Invoke(ctx, PeerService_Lend_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // PeerServiceServer is the server API for PeerService service.
 // All implementations must embed UnimplementedPeerServiceServer
 // for forward compatibility.
@@ -65,6 +91,10 @@ type PeerServiceServer interface {
 	// holds the credit, and lends it out only when a feed has firings, so that
 	// max_in_flight holds across nodes and none sits on credit that another needs.
 	Feed(grpc.BidiStreamingServer[FeedRequest, FeedResponse]) error
+	// StoreSettings copies a queue's settings from its home to the partitions that the call's metadata names.
+	StoreSettings(context.Context, *StoreSettingsRequest) (*StoreSettingsResponse, error)
+	// Lend asks a queue's home for permits to deliver, within its rate and its max_in_flight.
+	Lend(context.Context, *LendRequest) (*LendResponse, error)
 	mustEmbedUnimplementedPeerServiceServer()
 }
 
@@ -77,6 +107,12 @@ type UnimplementedPeerServiceServer struct{}
 
 func (UnimplementedPeerServiceServer) Feed(grpc.BidiStreamingServer[FeedRequest, FeedResponse]) error {
 	return status.Error(codes.Unimplemented, "method Feed not implemented")
+}
+func (UnimplementedPeerServiceServer) StoreSettings(context.Context, *StoreSettingsRequest) (*StoreSettingsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method StoreSettings not implemented")
+}
+func (UnimplementedPeerServiceServer) Lend(context.Context, *LendRequest) (*LendResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Lend not implemented")
 }
 func (UnimplementedPeerServiceServer) mustEmbedUnimplementedPeerServiceServer() {}
 func (UnimplementedPeerServiceServer) testEmbeddedByValue()                     {}
@@ -106,13 +142,58 @@ func _PeerService_Feed_Handler(srv interface{}, stream grpc.ServerStream) error 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type PeerService_FeedServer = grpc.BidiStreamingServer[FeedRequest, FeedResponse]
 
+func _PeerService_StoreSettings_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(StoreSettingsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServiceServer).StoreSettings(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PeerService_StoreSettings_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServiceServer).StoreSettings(ctx, req.(*StoreSettingsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _PeerService_Lend_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LendRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServiceServer).Lend(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PeerService_Lend_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServiceServer).Lend(ctx, req.(*LendRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // PeerService_ServiceDesc is the grpc.ServiceDesc for PeerService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
 var PeerService_ServiceDesc = grpc.ServiceDesc{
 	ServiceName: "timerd.peer.v1.PeerService",
 	HandlerType: (*PeerServiceServer)(nil),
-	Methods:     []grpc.MethodDesc{},
+	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "StoreSettings",
+			Handler:    _PeerService_StoreSettings_Handler,
+		},
+		{
+			MethodName: "Lend",
+			Handler:    _PeerService_Lend_Handler,
+		},
+	},
 	Streams: []grpc.StreamDesc{
 		{
 			StreamName:    "Feed",
