@@ -85,7 +85,7 @@ func TestANodeWhoseLeaseHasEndedNeitherAnswersNorFires(t *testing.T) {
 		if firings := m.take("q"); len(firings) > 0 {
 			m.Errorf("sent %v", firings)
 		}
-		_, read, _ := m.node.Get(&pb.GetRequest{Queue: "q", Id: "t"})
+		_, read, _ := m.node.Describe(&pb.GetRequest{Queue: "q", Id: "t"})
 		stop := m.node.Apply(&pb.BatchRequest{Stops: []*pb.StopRequest{{Queue: "q", Id: "missing"}}}, new(pb.BatchResponse))
 		if read.Wait(m.Context()) == nil || stop.Wait(m.Context()) == nil {
 			m.Error("a call that appends nothing was answered")

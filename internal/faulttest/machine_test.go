@@ -3,6 +3,7 @@ package faulttest
 import (
 	"cmp"
 	"context"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -143,11 +144,11 @@ func (m *machine) stop(q, id string) pb.Outcome {
 // peek returns a timer as memory has it, durable or not, or nil.
 func (m *machine) peek(q, id string) *pb.Timer {
 	m.Helper()
-	timer, _, err := m.node.Get(&pb.GetRequest{Queue: q, Id: id})
+	resp, _, err := m.node.Describe(&pb.GetRequest{Queue: q, Id: id})
 	if err != nil && err.Reason != pb.ReasonNotFound {
 		m.Fatal(err)
 	}
-	return timer
+	return resp.GetTimer()
 }
 
 func (m *machine) list(q string) map[string]*pb.Timer {
@@ -170,8 +171,7 @@ func (m *machine) list(q string) map[string]*pb.Timer {
 // ackTimeout is that of a machine's watchers.
 const ackTimeout = 4 * time.Second
 
-// take returns what a queue's watcher is sent now.
-func (m *machine) take(q string) (firings []*pb.Firing) {
+func (m *machine) watcher(q string) *queue.Watcher {
 	m.Helper()
 	if m.watchers[q] == nil {
 		w, err := m.node.Watch(&pb.WatchRequest{Queue: q, MaxInFlight: 1000, AckTimeoutMs: ackTimeout.Milliseconds()})
@@ -180,11 +180,21 @@ func (m *machine) take(q string) (firings []*pb.Firing) {
 		}
 		m.watchers[q] = w
 	}
-	delivery := m.watchers[q].Take(m.Context(), 1000)
+	return m.watchers[q]
+}
+
+// take returns what a queue's watcher is sent now.
+func (m *machine) take(q string) (firings []*pb.Firing) {
+	m.Helper()
+	delivery := m.watcher(q).Take(m.Context(), 1000)
 	defer delivery.Release()
 	for _, f := range delivery.Firings {
 		own := proto.CloneOf(f)
 		own.Id = string([]byte(f.Id)) // a view of the delivery's memory
+		own.Headers = map[string]string{}
+		for key, value := range f.Headers {
+			own.Headers[strings.Clone(key)] = strings.Clone(value)
+		}
 		firings = append(firings, own)
 	}
 	return firings

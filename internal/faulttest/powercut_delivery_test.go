@@ -1,6 +1,8 @@
 package faulttest
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -106,7 +108,8 @@ func (s *simulation) checkHandOver(last, found *pb.Timer) {
 }
 
 func (s *simulation) consume(q string) {
-	paused, began := s.latest(name{queue: q}) != nil, s.elapsed()
+	s.awaitPermit(q)
+	paused, began := s.isPaused(q), s.elapsed()
 	before, positions := map[string]*pb.Timer{}, s.positions(timerNames...)
 	for _, n := range namesIn(q, "") {
 		before[n.id] = s.latest(n)
@@ -117,7 +120,7 @@ func (s *simulation) consume(q string) {
 		s.note("%v fired: generation %d, delivery %d", n, f.Generation, f.Delivery)
 		s.check(!paused && timer.GetState() == ready, "fired while paused or not ready", timer)
 		s.check(f.Generation == timer.Generation && f.DeadlineMs == timer.DeadlineMs && f.Attempt == timer.FailedAttempts+1 &&
-			string(f.Payload) == string(timer.Payload), "the firing is not of", timer)
+			string(f.Payload) == string(timer.Payload) && maps.Equal(f.Headers, timer.Headers), "the firing is not of", timer)
 		s.check(f.Delivery > s.lastDelivery, "the delivery number is not new", timer)
 		s.lastDelivery = f.Delivery
 		s.generations[f.Generation].outcomes = []pb.Outcome{tooLate}
@@ -126,7 +129,7 @@ func (s *simulation) consume(q string) {
 		s.receipts = append(s.receipts[max(len(s.receipts)-12, 0):], receipt{n, receiptOf(f)})
 		s.tally["firings"]++
 	}
-	if len(firings) == 0 && !paused {
+	if limited := s.checkLimits(q, sending{began, s.elapsed(), len(firings)}); len(firings) == 0 && !paused && !limited {
 		for id := range before {
 			s.check(s.peek(q, id).GetState() != ready, "ready and not sent", before[id])
 		}
@@ -154,7 +157,7 @@ func (s *simulation) answer() {
 		&pb.BatchRequest{Releases: []*pb.ReleaseRequest{{Queue: r.queue, Receipts: receipts}}})
 	resp, was, now := s.apply(r.name, req)
 	stale := isStale(resp)
-	good := was.GetGeneration() == r.Generation && (req.Acks != nil || was.State == inFlight && s.deliveryOf(was).number == r.Delivery)
+	good := live(was).GetGeneration() == r.Generation && (req.Acks != nil || was.State == inFlight && s.deliveryOf(was).number == r.Delivery)
 	s.check(stale != good, "a receipt was wrongly taken, or called stale", was, now)
 	if stale {
 		s.tally["stale receipts"]++
@@ -165,13 +168,13 @@ func (s *simulation) answer() {
 		s.tally["kept deliveries answered"]++
 	}
 	switch {
-	case was.Stopped && (req.Acks != nil || req.Snoozes != nil):
-		s.tally["stopped timers ended"]++
-		s.check(now == nil, "a stopped timer outlived its answer", was, now)
-	case req.Acks != nil:
-		s.check(now.GetGeneration() != r.Generation, "not acked", was, now)
+	case req.Acks != nil || was.Stopped && req.Snoozes != nil:
+		s.checkAcked(was, now, req.Caller)
 	case req.Nacks != nil:
-		s.check(ms > 0 || !was.Stopped || now.State == dead, "a stopped timer that gave up is not dead", was, now)
+		attempts := cmp.Or(was.Options.GetMaxAttempts(), s.settingsOf(r.queue).GetMaxAttempts())
+		givesUp := ms == 0 || attempts > 0 && was.FailedAttempts+1 >= attempts
+		movedOn := repeats(was.Options) && !was.Stopped && now.Generation != was.Generation && now.Ticks == was.Ticks+1
+		s.check(givesUp == (now.State == dead || movedOn), "wrongly given up, or not", was, now)
 		if now.Generation == r.Generation && now.State != dead {
 			s.generations[r.Generation].retryAt = s.elapsed() + time.Duration(ms+1)*time.Millisecond
 		}

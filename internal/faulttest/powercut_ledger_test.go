@@ -1,7 +1,6 @@
 package faulttest
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"testing/synctest"
@@ -15,7 +14,7 @@ import (
 
 var queues = []string{"a", "b"}
 
-// A name without an id stands for its queue's pause.
+// A name without an id stands for its queue's pause and settings.
 type name struct{ queue, id string }
 
 var timerNames, allNames = func() (timers, all []name) {
@@ -37,6 +36,7 @@ type ledger struct {
 	lastDelivery   uint64
 	// The generations that were in flight at a planned stop: true if they must be so again, false if they may.
 	handedOver map[uint64]bool
+	sendings   map[string][]sending // of each queue, under its present settings
 }
 
 // A track is the versions that one timer has been through, nil while it did not
@@ -53,6 +53,7 @@ type generation struct {
 	hadGrace   bool
 	outcomes   []pb.Outcome  // that a change to it may report
 	retryAt    time.Duration // elapsed
+	forgetAt   time.Duration // elapsed, once it has ended
 	delivery   delivery
 }
 
@@ -71,10 +72,11 @@ const (
 	ready    = pb.State_STATE_READY
 	inFlight = pb.State_STATE_IN_FLIGHT
 	dead     = pb.State_STATE_DEAD
+	ended    = pb.State_STATE_ENDED
 )
 
 func newLedger() *ledger {
-	l := &ledger{tracks: map[name]*track{}, generations: map[uint64]*generation{}, handedOver: map[uint64]bool{}}
+	l := &ledger{tracks: map[name]*track{}, generations: map[uint64]*generation{}, handedOver: map[uint64]bool{}, sendings: map[string][]sending{}}
 	for _, n := range allNames {
 		l.tracks[n] = &track{versions: []*pb.Timer{nil}}
 	}
@@ -107,11 +109,7 @@ func (s *simulation) current(n name) *pb.Timer {
 	if n.id != "" {
 		return s.peek(n.queue, n.id)
 	}
-	stats, _ := s.node.Queues()
-	if slices.ContainsFunc(stats, func(q *pb.QueueStats) bool { return q.Queue == n.queue && q.Paused }) {
-		return &pb.Timer{Queue: n.queue}
-	}
-	return nil
+	return s.queueVersion(n.queue)
 }
 
 // deadlineOf is by the wall clock as it now stands.
@@ -129,14 +127,11 @@ func (s *simulation) observe(touched ...name) {
 	newest := s.lastGeneration
 	for _, n := range allNames {
 		was, now := s.latest(n), s.current(n)
-		if !slices.Contains(touched, n) && ((was == nil) != (now == nil) || string(was.GetPayload()) != string(now.GetPayload())) {
-			s.Fatalf("%v changed by itself from %s to %s", n, show(was), show(now))
+		if !slices.Contains(touched, n) {
+			s.checkUntouched(was, now)
 		}
-		if was != nil && !slices.Contains(touched, n) {
-			s.check(was.Stopped == now.Stopped && (!was.Stopped || was.Generation == now.Generation), "a stopped timer went on by itself, or the reverse", was, now)
-			if was.State == inFlight {
-				s.checkDelivery(was, now)
-			}
+		if n.id == "" && !proto.Equal(was, now) {
+			delete(s.sendings, n.queue)
 		}
 		if generation := now.GetGeneration(); generation != 0 && generation != was.GetGeneration() {
 			if generation <= s.lastGeneration || s.generations[generation] != nil {
@@ -145,7 +140,9 @@ func (s *simulation) observe(touched ...name) {
 			newest = max(newest, generation)
 			s.noteGeneration(now)
 		}
-		if now.GetGeneration() != 0 {
+		if now.GetState() == ended {
+			s.noteEnded(now)
+		} else if now.GetGeneration() != 0 {
 			s.checkTiming(now)
 		}
 		if !proto.Equal(was, now) {
@@ -153,6 +150,23 @@ func (s *simulation) observe(touched ...name) {
 		}
 	}
 	s.lastGeneration = newest
+}
+
+// checkUntouched allows only what time can do to a timer.
+func (s *simulation) checkUntouched(was, now *pb.Timer) {
+	if was.GetState() == ended {
+		s.checkRemembered(was, now)
+		return
+	}
+	s.check((was == nil) == (now == nil) && now.GetState() != ended && string(was.GetPayload()) == string(now.GetPayload()), "changed by itself", was, now)
+	s.check(was.GetStopped() == now.GetStopped() && (!was.GetStopped() || was.Generation == now.Generation), "a stopped timer went on by itself, or the reverse", was, now)
+	if was.GetState() == inFlight {
+		s.checkDelivery(was, now)
+	}
+}
+
+func (s *simulation) noteEnded(timer *pb.Timer) {
+	s.generations[timer.Generation].forgetAt = s.elapsed() + time.UnixMilli(timer.DeadlineMs).Sub(s.wall())
 }
 
 func (s *simulation) noteGeneration(timer *pb.Timer) {
@@ -192,6 +206,11 @@ func (s *simulation) checkRecovery(booted time.Duration) {
 		s.checkHandOver(s.latest(n), found)
 		if !s.recoversAs(s.latest(n), found) {
 			s.tally["unreported changes undone"]++
+			delete(s.sendings, n.queue)
+		}
+		if found.GetState() == ended {
+			s.tally["history recovered"]++
+			s.noteEnded(found)
 		}
 		// A grace that this recovery has granted is a change like any other, and not yet reported.
 		track.versions, track.reported = []*pb.Timer{allowed[stored], found}, 0
@@ -216,12 +235,15 @@ func (s *simulation) checkRecovery(booted time.Duration) {
 }
 
 func (s *simulation) recoversAs(version, found *pb.Timer) bool {
+	if found == nil && version.GetState() == ended {
+		return version.DeadlineMs <= s.wall().UnixMilli()
+	}
 	if version == nil || found == nil {
 		return version == found
 	}
 	want, now := proto.CloneOf(version), s.wall().UnixMilli()
 	switch grace := want.Options.GetGraceMs(); {
-	case want.Id == "" || want.State == dead || found.State == inFlight:
+	case want.Id == "" || want.State == dead || want.State == ended || found.State == inFlight:
 	case found.State == pending && grace > 0 && want.DeadlineMs <= now:
 		want.State, want.DeadlineMs = pending, now+grace
 	case found.State == pending || want.DeadlineMs > now:
@@ -229,7 +251,7 @@ func (s *simulation) recoversAs(version, found *pb.Timer) bool {
 	default:
 		want.State, want.DeadlineMs = ready, s.deadlineOf(want)
 	}
-	if tick := cmp.Or(version.TickMs, version.DeadlineMs); repeats(want.Options) {
+	if tick := tickOf(version); repeats(want.Options) {
 		if want.TickMs = tick; tick == want.DeadlineMs {
 			want.TickMs = 0
 		}

@@ -1,6 +1,8 @@
 package faulttest
 
 import (
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -42,6 +44,8 @@ func (s *simulation) step() {
 		s.setClock()
 	case roll < 84:
 		s.endStream(n.queue, pick(s.rng, queue.Cancelled, queue.Interrupted))
+	case roll < 87:
+		s.configure(n.queue)
 	default:
 		s.pass(time.Duration(s.rng.IntN(pick(s.rng, 5, 300, 2000))) * time.Millisecond)
 	}
@@ -72,18 +76,21 @@ func (s *simulation) await(commit queue.Commit, names ...name) {
 // apply makes a call about one timer, and returns it as it was and as it is.
 func (s *simulation) apply(n name, req *pb.BatchRequest) (resp *pb.BatchResponse, was, now *pb.Timer) {
 	resp, was = new(pb.BatchResponse), s.latest(n)
+	req.Caller = fmt.Sprint("caller", s.rng.IntN(100))
 	commit := s.node.Apply(req, resp)
 	s.note("%v from %v", resp, req)
 	s.await(commit, n)
 	now = s.latest(n)
 	// Whatever the call, only Schedule starts a stopped timer anew.
-	s.check(!was.GetStopped() || now == nil || now.Stopped || req.Schedules != nil, "Stop was undone", was, now)
+	s.check(!was.GetStopped() || live(now) == nil || now.Stopped || req.Schedules != nil, "Stop was undone", was, now)
 	return resp, was, now
 }
 
 func (s *simulation) checkOutcome(was *pb.Timer, outcome pb.Outcome) {
 	allowed := []pb.Outcome{notFound}
-	if was != nil {
+	if was.GetState() == ended {
+		allowed = []pb.Outcome{outcomeOfEnded(was)}
+	} else if was != nil {
 		allowed = s.generations[was.Generation].outcomes
 	}
 	if s.tally[outcome.String()]++; !slices.Contains(allowed, outcome) {
@@ -107,7 +114,10 @@ func (s *simulation) deadline() (delayMs *int64, atMs, deadlineMs int64) {
 }
 
 func (s *simulation) options() *pb.Options {
-	return pick(s.rng, nil, nil, nil,
+	wall := s.wall().UnixMilli()
+	return pick(s.rng, nil, nil, nil, nil,
+		&pb.Options{EveryMs: 300, MaxTicks: pick[uint32](s.rng, 1, 2)},
+		&pb.Options{EveryMs: 300, NotBeforeMs: wall + 100, UntilMs: wall + pick[int64](s.rng, 500, 3000)},
 		&pb.Options{Priority: pb.Priority_PRIORITY_HIGH}, &pb.Options{MaxAttempts: 1}, &pb.Options{MaxAttempts: 2, EveryMs: 700},
 		&pb.Options{Cron: "*/2 * * * * *", TimeZone: "Asia/Kathmandu"}, &pb.Options{MaxDelayMs: 900}, &pb.Options{GraceMs: 1500})
 }
@@ -122,42 +132,60 @@ func (s *simulation) checkArmed(was, now *pb.Timer, generation uint64, deadlineM
 }
 
 func (s *simulation) scheduleOne(n name) {
-	req := &pb.ScheduleRequest{Queue: n.queue, Id: n.id, Payload: s.anyPayload(), Options: s.options()}
-	req.IfExists = pick(s.rng, pb.IfExists_IF_EXISTS_UNSPECIFIED, pb.IfExists_IF_EXISTS_KEEP, pb.IfExists_IF_EXISTS_UPDATE,
-		pb.IfExists_IF_EXISTS_REPLACE, pb.IfExists_IF_EXISTS_REPLACE)
+	const replace, update, keep, once = pb.IfExists_IF_EXISTS_REPLACE, pb.IfExists_IF_EXISTS_UPDATE, pb.IfExists_IF_EXISTS_KEEP, pb.IfExists_IF_EXISTS_ONCE
+	req := &pb.ScheduleRequest{
+		Queue: n.queue, Id: n.id, Payload: s.anyPayload(), Options: s.options(), IfExists: pick(s.rng, 0, keep, once, update, replace, replace),
+		Headers: pick(s.rng, nil, nil, map[string]string{"trace": string(s.payload(8))}),
+	}
 	var deadlineMs int64
 	req.DelayMs, req.AtMs, deadlineMs = s.deadline()
-	resp, was, now := s.apply(n, &pb.BatchRequest{Schedules: []*pb.ScheduleRequest{req}})
-	refused := was != nil && req.IfExists == pb.IfExists_IF_EXISTS_UNSPECIFIED
-	if s.check(refused == (len(resp.Errors) > 0), "wrongly refused or let in", was); !refused {
-		reply := resp.Schedules[0]
-		s.checkOutcome(was, reply.Previous)
-		s.check(reply.Stopped == now.Stopped && (reply.State == dead) == (now.State == dead), "the reply is not of", now)
+	batch := &pb.BatchRequest{Schedules: []*pb.ScheduleRequest{req}}
+	resp, found, now := s.apply(n, batch)
+	was, reply := live(found), resp.Schedules[0]
+	if req.IfExists == once && was != found { // every other kind takes an ended id as free
+		was = found
+		s.tally["ONCE found history"]++
 	}
-	if refused || was != nil && req.IfExists == pb.IfExists_IF_EXISTS_KEEP {
+	refused := was != nil && req.IfExists == 0
+	if s.check(refused == (len(resp.Errors) > 0), "wrongly refused or let in", was); !refused {
+		s.checkOutcome(was, reply.Previous)
+		s.check(reply.Stopped == now.GetStopped() && (reply.State == dead) == (now.GetState() == dead) && (reply.State == ended) == (live(now) == nil), "the reply is not of", now)
+	}
+	if refused || was != nil && (req.IfExists == keep || req.IfExists == once) {
 		s.check(proto.Equal(was, now), "not kept", was, now)
 		return
 	}
-	s.check(string(now.GetPayload()) == string(req.Payload) && proto.Equal(now.GetOptions(), req.Options), "not as scheduled", now)
-	s.check(!now.Stopped && now.State != dead, "scheduled, and will never fire", was, now)
-	resumes := repeats(was.GetOptions()) && repeats(req.Options)
-	if was == nil || req.IfExists == pb.IfExists_IF_EXISTS_REPLACE || was.State == dead || was.Stopped && !resumes {
-		s.checkArmed(was, now, resp.Schedules[0].Generation, deadlineMs)
-	} else if was.State == inFlight {
-		s.check(now.Generation == was.Generation && now.State == inFlight, "UPDATE ended a delivery", was, now)
+	bothRepeat := repeats(was.GetOptions()) && repeats(req.Options)
+	anew := was == nil || req.IfExists == replace || was.State == dead || was.Stopped && !bothRepeat
+	first, hasTick := firstWithin(req.Options, deadlineMs)
+	bounded := req.Options.GetUntilMs() > 0 || req.Options.GetMaxTicks() > 0
+	if anew && !hasTick || !anew && bounded && live(now) == nil {
+		if s.tally["scheduled with no tick"]++; was == nil {
+			s.check(proto.Equal(found, now), "a Schedule with no tick changed", found, now)
+		} else {
+			s.checkEnded(was, now, ending{pb.Ending_ENDING_STOPPED, batch.Caller, s.wall()})
+		}
+		return
 	}
+	s.check(live(now) != nil && !now.Stopped && now.State != dead, "scheduled, and will never fire", was, now)
+	s.check(string(now.Payload) == string(req.Payload) && proto.Equal(now.Options, req.Options) && maps.Equal(now.Headers, req.Headers), "not as scheduled", now)
+	if anew {
+		s.checkArmed(found, now, reply.Generation, first)
+		s.check(now.Ticks == 0, "a new timer has had ticks", now)
+		return
+	}
+	s.check(!bothRepeat || now.Ticks == was.Ticks, "UPDATE lost the count of ticks", was, now)
+	s.check(was.State != inFlight || now.Generation == was.Generation && now.State == inFlight, "UPDATE ended a delivery", was, now)
 }
-
-func repeats(o *pb.Options) bool { return o.GetEveryMs() > 0 || o.GetCron() != "" }
 
 func (s *simulation) rescheduleOne(n name) {
 	req := &pb.RescheduleRequest{Queue: n.queue, Id: n.id, IfGeneration: pick(s.rng, 0, s.latest(n).GetGeneration())}
 	var deadlineMs int64
 	req.DelayMs, req.AtMs, deadlineMs = s.deadline()
 	resp, was, now := s.apply(n, &pb.BatchRequest{Reschedules: []*pb.RescheduleRequest{req}})
-	if was.GetStopped() && was.State != dead {
-		s.tally["stopped timers not rescheduled"]++
-		s.check(resp.Reschedules[0].Outcome == notFound && proto.Equal(was, now), "a stopped timer was rescheduled", was, now)
+	if was.GetStopped() && was.State != dead || was.GetState() == ended {
+		s.tally["stopped or ended timers not rescheduled"]++
+		s.check(resp.Reschedules[0].Outcome == notFound && proto.Equal(was, now), "a stopped or ended timer was rescheduled", was, now)
 		return
 	}
 	if was.GetStopped() {
@@ -171,11 +199,20 @@ func (s *simulation) rescheduleOne(n name) {
 
 func (s *simulation) stopOne(n name) {
 	req := &pb.StopRequest{Queue: n.queue, Id: n.id, Force: s.rng.IntN(3) == 0}
-	resp, was, now := s.apply(n, &pb.BatchRequest{Stops: []*pb.StopRequest{req}})
+	batch := &pb.BatchRequest{Stops: []*pb.StopRequest{req}}
+	resp, was, now := s.apply(n, batch)
 	outcome := resp.Stops[0].Outcome
 	s.checkOutcome(was, outcome)
-	s.check((now != nil) == (outcome == tooLate && !req.Force && was.State != dead), "wrongly kept or removed", was, now)
-	s.check(now == nil || now.Stopped, "not marked as stopped", now)
+	switch {
+	case live(was) == nil:
+		if s.check(proto.Equal(was, now), "a repeated Stop changed", was, now); was != nil {
+			s.tally["stops answered from history"]++
+		}
+	case outcome == tooLate && !req.Force && was.State != dead:
+		s.check(now.GetStopped(), "not kept as stopped", was, now)
+	default:
+		s.checkEnded(was, now, ending{pb.Ending_ENDING_STOPPED, batch.Caller, s.wall()})
+	}
 }
 
 func (s *simulation) restoreOne(n name) {
@@ -185,7 +222,7 @@ func (s *simulation) restoreOne(n name) {
 		WallClock: s.rng.IntN(2) == 0, Payload: s.anyPayload(), Options: s.options(), Stopped: s.rng.IntN(4) == 0,
 	}
 	resp, was, now := s.apply(n, &pb.BatchRequest{Restores: []*pb.Timer{req}})
-	if s.checkOutcome(was, resp.Restores[0].Previous); was == nil {
+	if s.checkOutcome(live(was), resp.Restores[0].Previous); live(was) == nil {
 		g, listed := s.generations[now.Generation], deadlineMs
 		if grace := req.Options.GetGraceMs(); grace > 0 && req.State != dead {
 			listed = max(listed, s.wall().UnixMilli()+grace)
@@ -200,13 +237,15 @@ func (s *simulation) restoreOne(n name) {
 
 func (s *simulation) read(n name) {
 	s.note("read %v", n)
-	switch s.rng.IntN(3) {
+	switch s.rng.IntN(4) {
 	case 0:
-		_, commit, _ := s.node.Get(&pb.GetRequest{Queue: n.queue, Id: n.id})
+		_, commit, _ := s.node.Describe(&pb.GetRequest{Queue: n.queue, Id: n.id})
 		s.await(commit, n)
 	case 1:
 		_, commit, _ := s.node.List(&pb.ListRequest{Queue: n.queue, Filter: &pb.Filter{IdPrefix: "t"}})
 		s.await(commit, namesIn(n.queue, "t")...)
+	case 2:
+		s.listHistory(n.queue)
 	default:
 		_, commit := s.node.Queues()
 		s.await(commit, name{queue: n.queue})
@@ -215,25 +254,6 @@ func (s *simulation) read(n name) {
 
 func namesIn(q, prefix string) []name {
 	return slices.DeleteFunc(slices.Clone(timerNames), func(n name) bool { return n.queue != q || !strings.HasPrefix(n.id, prefix) })
-}
-
-func (s *simulation) pause(q string) {
-	req := &pb.PauseRequest{Queue: q, Paused: s.rng.IntN(3) == 0}
-	s.note("pause %v", req)
-	commit, err := s.node.Pause(req, []int{0})
-	s.await(commit, name{queue: q})
-	s.check(err == nil && req.Paused == (s.latest(name{queue: q}) != nil), "the pause was not set")
-}
-
-func (s *simulation) purge(q string) {
-	s.note("purge %s", q)
-	names := namesIn(q, "t1")
-	_, err := s.node.Purge(s.Context(), &pb.PurgeRequest{Queue: q, Filter: &pb.Filter{IdPrefix: "t1"}}, []int{0})
-	s.observe(names...)
-	for _, n := range names {
-		s.check(err == nil && s.latest(n) == nil, "not purged", s.latest(n))
-	}
-	s.report(s.positions(names...))
 }
 
 // setClock keeps the power on for a moment: a step that has not been journaled counts as downtime.

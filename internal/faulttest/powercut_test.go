@@ -88,6 +88,10 @@ func newSimulation(t *testing.T, seed uint64, tally map[string]int) *simulation 
 		ballast = append(ballast, with(in(queues[0], fmt.Sprint("ballast", i), 1000*time.Hour), s.payload(ballastBytes/timers), nil))
 	}
 	s.schedule(ballast...)
+	_, commit, refused := s.node.Configure(&pb.ConfigureRequest{Queue: pick(s.rng, queues...), Settings: &pb.QueueSettings{KeepEndedMs: new(int64(36_000_000))}})
+	s.check(refused == nil, "history cannot be turned on")
+	s.observe(allNames...)
+	s.hear(reply{commit, s.positions(allNames...)})
 	s.ballast = s.list(queues[0])
 	s.shutDown()
 
