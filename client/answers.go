@@ -34,7 +34,7 @@ func verdictOf(err error) *verdict {
 	}
 	if s, ok := errors.AsType[*snooze](err); ok {
 		// The next handler may reuse the payload's buffer before this is sent.
-		return &verdict{snooze: &pb.SnoozeRequest{DelayMs: millis(s.delay), Payload: bytes.Clone(s.payload)}}
+		return &verdict{snooze: &pb.SnoozeRequest{DelayMs: millis(s.delay), AtMs: unixMilli(s.at), Payload: bytes.Clone(s.payload)}}
 	}
 	reason := err.Error()
 	nack := &pb.NackRequest{Reason: strings.ToValidUTF8(reason[:min(len(reason), maxReason)], "?")}
@@ -74,7 +74,7 @@ func (w *consumer) ack(d *delivery) {
 
 // handBack forgets d at once, since its retry may arrive before the server's reply. w.mu is held.
 func (w *consumer) handBack(d *delivery, v *verdict) {
-	delete(w.held, d.firingKey)
+	w.held.remove(d.firingKey)
 	v.receipt = d.receipt
 	w.outbox.verdicts = append(w.outbox.verdicts, v)
 	w.answerNow.send()
@@ -82,8 +82,8 @@ func (w *consumer) handBack(d *delivery, v *verdict) {
 
 // release hands d back with no attempt spent. w.mu is held.
 func (w *consumer) release(d *delivery) {
-	delete(w.held, d.firingKey)
-	d.payload = nil
+	w.held.remove(d.firingKey)
+	d.dropContent()
 	w.outbox.releases = append(w.outbox.releases, d.receipt)
 	w.answerNow.send()
 }
@@ -190,7 +190,7 @@ func (w *consumer) forget(acked []receipt) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, r := range acked {
-		delete(w.held, r.firingKey)
+		w.held.remove(r.firingKey)
 	}
 }
 

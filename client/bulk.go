@@ -11,7 +11,8 @@ import (
 // The results match the items one for one. Each item succeeds or fails alone, and if any
 // failed, the error is a [BulkError]. Items that name the same timer may be applied in any order.
 func (c *Client) ScheduleMany(ctx context.Context, items []Schedule) ([]Result, error) {
-	return c.bulk(ctx, batch.Schedules, len(items), func(i int, k *call) error { return items[i].encode(k) })
+	injected := c.propagator.headersFor(ctx)
+	return c.bulk(ctx, batch.Schedules, len(items), func(i int, k *call) error { return items[i].encode(k, injected) })
 }
 
 // RescheduleMany is Reschedule for any number of timers, in the manner of [Client.ScheduleMany].
@@ -29,7 +30,7 @@ func (c *Client) StopMany(ctx context.Context, items []Stop) ([]Result, error) {
 // Each gets a new generation, and one that was in flight becomes ready.
 // A timer that already exists is kept, and its outcome is other than NotFound.
 func (c *Client) Restore(ctx context.Context, timers []Timer) ([]Result, error) {
-	return c.bulk(ctx, batch.Restores, len(timers), func(i int, k *call) error { return timers[i].encode(k) })
+	return c.bulk(ctx, batch.Restores, len(timers), func(i int, k *call) error { return k.addRestore(timers[i].proto()) })
 }
 
 // bulkWindow is how many chunks one bulk call keeps under way. It leaves room for other callers.

@@ -11,10 +11,11 @@ import (
 
 // Client is a connection to a timerd server or cluster. It is safe for concurrent use.
 type Client struct {
-	nodes    *nodes
-	pipe     *pipe
-	retryFor time.Duration
-	log      *slog.Logger
+	nodes      *nodes
+	pipe       *pipe
+	retryFor   time.Duration
+	log        *slog.Logger
+	propagator Propagator
 
 	open  context.Context // done once the client is closed
 	close context.CancelFunc
@@ -29,6 +30,7 @@ type config struct {
 	plaintextToken bool
 	retryFor       time.Duration
 	log            *slog.Logger
+	propagator     Propagator
 	dial           []grpc.DialOption
 }
 
@@ -65,7 +67,7 @@ func New(addrs string, opts ...Option) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{nodes: nodes, retryFor: cfg.retryFor, log: cfg.log}
+	c := &Client{nodes: nodes, retryFor: cfg.retryFor, log: cfg.log, propagator: cfg.propagator}
 	c.open, c.close = context.WithCancel(context.Background())
 	c.pipe = newPipe(c.open, nodes)
 	return c, nil

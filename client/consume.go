@@ -69,8 +69,8 @@ type consumer struct {
 	answerNow, extendNow      signal
 
 	mu      sync.Mutex
-	held    map[firingKey]*delivery // from arrival until it is handed back, or its ack is confirmed
-	line    []*delivery             // those not yet started, oldest first
+	held    heldSet     // from arrival until it is handed back, or its ack is confirmed
+	line    []*delivery // those not yet started, oldest first
 	outbox  outbox
 	running int    // handlers
 	started uint64 // handlers, ever
@@ -100,9 +100,9 @@ func (s signal) send() {
 
 func (c *Client) newConsumer(queue string, handle Handler, opts ...ConsumeOption) *consumer {
 	w := &consumer{
-		client: c, queue: queue, name: rand.Text(), handle: handle,
+		client: c, queue: queue, name: rand.Text(), handle: c.propagator.wrap(handle),
 		concurrency: 16, ackTimeout: 30 * time.Second, drainTimeout: 20 * time.Second,
-		held: make(map[firingKey]*delivery), answerNow: make(signal, 1), extendNow: make(signal, 1),
+		answerNow: make(signal, 1), extendNow: make(signal, 1),
 	}
 	w.wake.L = &w.mu
 	for _, opt := range opts {

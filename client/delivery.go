@@ -27,9 +27,12 @@ func (r receipt) proto() *pb.Receipt {
 type delivery struct {
 	receipt
 	payload    []byte
+	headers    map[string]string
 	deadlineMs int64
+	tickMs     int64
 	missed     uint64
 	cancel     context.CancelCauseFunc // its handler's context, while that runs
+	nextHeld   *delivery               // in its heldSet
 	attempt    uint32
 	overdue    bool
 	stage      stage
@@ -46,10 +49,14 @@ const (
 
 func (d *delivery) firing(queue string) Firing {
 	return Firing{
-		Queue: queue, ID: d.id, Generation: d.generation, Payload: d.payload,
+		Queue: queue, ID: d.id, Generation: d.generation, Payload: d.payload, Headers: d.headers, Tick: fromUnixMilli(d.tickMs),
 		Deadline: fromUnixMilli(d.deadlineMs), Attempt: d.attempt, Missed: d.missed, Overdue: d.overdue,
 	}
 }
+
+// dropContent lets go of what only the handler needs. Deliveries are allocated together,
+// and a slow one must not pin its neighbours' payloads.
+func (d *delivery) dropContent() { d.payload, d.headers = nil, nil }
 
 // decodeFirings reads a WatchResponse.
 func decodeFirings(wire frame) ([]delivery, error) {
@@ -62,7 +69,7 @@ func decodeFirings(wire frame) ([]delivery, error) {
 		err := m.UnmarshalVT(item)
 		deliveries = append(deliveries, delivery{
 			receipt: receipt{firingKey{m.Id, m.Generation}, m.Delivery}, payload: m.Payload, deadlineMs: m.DeadlineMs,
-			missed: m.Missed, attempt: m.Attempt, overdue: m.Overdue,
+			headers: m.Headers, tickMs: m.TickMs, missed: m.Missed, attempt: m.Attempt, overdue: m.Overdue,
 		})
 		return err
 	})

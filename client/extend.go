@@ -36,7 +36,7 @@ func (w *consumer) keepExtending() {
 func (w *consumer) extend() (err error) {
 	var receipts []receipt
 	w.mu.Lock()
-	for _, d := range w.held {
+	for d := range w.held.all() {
 		if d.stage != acking {
 			receipts = append(receipts, d.receipt)
 		}
@@ -77,7 +77,7 @@ func (w *consumer) abandon(resp *pb.ExtendResponse) {
 // find returns the delivery that r names, if it is at that stage and no redelivery has replaced it.
 // w.mu is held.
 func (w *consumer) find(r *pb.Receipt, at stage) *delivery {
-	d := w.held[firingKey{r.Id, r.Generation}]
+	d := w.held.find(firingKey{r.Id, r.Generation})
 	if d == nil || d.delivery != r.Delivery || d.stage != at {
 		return nil
 	}

@@ -12,10 +12,14 @@ type Firing struct {
 	Queue, ID  string
 	Generation uint64
 	Payload    []byte
+	Headers    map[string]string
 	Deadline   time.Time
-	Attempt    uint32 // one more than the failed attempts
-	Missed     uint64 // ticks of a repeating timer that were skipped before this one
-	Overdue    bool   // it waited past its priority's patience
+	// Tick is the tick that this firing is for, before any jitter or snooze. It is zero for a run
+	// that KeepPhase added, and for a one-shot timer without jitter.
+	Tick    time.Time
+	Attempt uint32 // one more than the failed attempts
+	Missed  uint64 // ticks of a repeating timer that were skipped before this one
+	Overdue bool   // it waited past its priority's patience
 }
 
 // A Handler does the work of one firing. Returning nil finishes the firing. An error or a panic
@@ -47,6 +51,9 @@ func Snooze(d time.Duration, payload []byte) error {
 	return &snooze{delay: max(d, 0), payload: payload}
 }
 
+// SnoozeUntil is [Snooze] until a time, by the wall clock.
+func SnoozeUntil(at time.Time, payload []byte) error { return &snooze{at: at, payload: payload} }
+
 type failure struct {
 	cause      error
 	retryAfter time.Duration
@@ -64,7 +71,13 @@ func (f *failure) Error() string {
 
 type snooze struct {
 	delay   time.Duration
+	at      time.Time
 	payload []byte
 }
 
-func (s *snooze) Error() string { return "snoozed for " + s.delay.String() }
+func (s *snooze) Error() string {
+	if !s.at.IsZero() {
+		return "snoozed until " + s.at.String()
+	}
+	return "snoozed for " + s.delay.String()
+}

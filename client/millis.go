@@ -35,6 +35,13 @@ func unixMilli(t time.Time) int64 {
 	return 1
 }
 
+func allFromUnixMilli(unixMs []int64) (times []time.Time) {
+	for _, ms := range unixMs {
+		times = append(times, time.UnixMilli(ms))
+	}
+	return times
+}
+
 func fromMillis(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }
 
 func fromUnixMilli(ms int64) time.Time {

@@ -12,7 +12,7 @@ import (
 	pb "github.com/timerd/timerd/api/timerd/v1"
 )
 
-// Filter selects timers. Its zero value selects all.
+// Filter selects timers. Its zero value selects all but the Ended, which only their State selects.
 type Filter struct {
 	IDPrefix  string
 	State     State
@@ -23,40 +23,33 @@ func (f Filter) proto() *pb.Filter {
 	return &pb.Filter{IdPrefix: f.IDPrefix, State: pb.State(f.State), DueBeforeMs: unixMilli(f.DueBefore)}
 }
 
-// Get returns one timer, or [ErrNotFound].
+// Get returns one timer, which may have Ended, or [ErrNotFound].
 func (c *Client) Get(ctx context.Context, queue, id string) (Timer, error) {
-	if err := checkName(queue, id); err != nil {
-		return Timer{}, err
-	}
-	resp, err := unary(ctx, c, reads, pb.TimerServiceClient.Get, &pb.GetRequest{Queue: queue, Id: id})
-	return timerFromProto(resp.GetTimer()), err
+	resp, err := c.API().Get(ctx, &pb.GetRequest{Queue: queue, Id: id})
+	t := timerFromProto(resp.GetTimer())
+	t.NextTicks = allFromUnixMilli(resp.GetNextTicksMs())
+	return t, err
 }
 
 // List yields the timers of a queue that match f, in no set order, fetching pages as it goes.
 // A timer that exists throughout appears exactly once. An error is the last thing yielded.
 func (c *Client) List(ctx context.Context, queue string, f Filter) iter.Seq2[Timer, error] {
+	return c.list(ctx, &pb.ListRequest{Queue: queue, Filter: f.proto()})
+}
+
+// ListByDeadline is List with the soonest first. A timer that moves meanwhile may be missed or seen twice.
+// The server looks at the whole queue for each page of some thousands, so use it for what is due
+// next. To go through all of a large queue, use List.
+func (c *Client) ListByDeadline(ctx context.Context, queue string, f Filter) iter.Seq2[Timer, error] {
+	return c.list(ctx, &pb.ListRequest{Queue: queue, Filter: f.proto(), ByDeadline: true})
+}
+
+func (c *Client) list(ctx context.Context, req *pb.ListRequest) iter.Seq2[Timer, error] {
 	return func(yield func(Timer, error) bool) {
-		if err := checkName(queue, f.IDPrefix); err != nil {
-			yield(Timer{}, err)
-			return
-		}
-		// Pages start small, for the loop that wants only a few.
-		req := &pb.ListRequest{Queue: queue, Filter: f.proto(), PageSize: 128}
-		for {
-			page, err := unary(ctx, c, reads, pb.TimerServiceClient.List, req)
-			if err != nil {
-				yield(Timer{}, err)
+		for t, err := range c.API().List(ctx, req) {
+			if !yield(timerFromProto(t), err) {
 				return
 			}
-			for _, t := range page.Timers {
-				if !yield(timerFromProto(t), nil) {
-					return
-				}
-			}
-			if page.NextPageToken == "" {
-				return
-			}
-			req.PageToken, req.PageSize = page.NextPageToken, min(2*req.PageSize, 4096)
 		}
 	}
 }

@@ -3,13 +3,11 @@ package client
 import (
 	"context"
 	"time"
-
-	pb "github.com/timerd/timerd/api/timerd/v1"
 )
 
 // Stats describes the queues of the whole cluster, and the shards of the node that answered.
 type Stats struct {
-	Queues []QueueStats // those with a timer, a watcher or a pause
+	Queues []QueueStats // those with a timer, a watcher, a pause or settings
 	Shards []ShardStats
 	Nodes  []NodeStats // empty unless this is a cluster
 	// MissingPartitions are those that no node answered for. Queues leaves their timers out.
@@ -33,6 +31,12 @@ type QueueStats struct {
 	OldestReady                    time.Duration // how long the oldest ready timer has waited
 	Paused                         bool
 	TicksGivenUp                   uint64 // ticks of repeating timers that have run out of attempts since the nodes started
+
+	Settings  Settings
+	Throttled bool // its rate or MaxInFlight is what holds its ready timers back
+	// Ended is the timers in its history. ForgottenEarly is those that a limit on memory or disk
+	// has made it forget since the nodes started.
+	Ended, ForgottenEarly uint64
 }
 
 // ShardStats counts the entries of one heap.
@@ -43,12 +47,13 @@ type ShardStats struct {
 
 // Stats returns current counts.
 func (c *Client) Stats(ctx context.Context) (Stats, error) {
-	resp, err := unary(ctx, c, reads, pb.TimerServiceClient.Stats, &pb.StatsRequest{})
+	resp, err := c.API().Stats(ctx)
 	stats := Stats{MissingPartitions: resp.GetMissingPartitions()}
 	for _, q := range resp.GetQueues() {
 		stats.Queues = append(stats.Queues, QueueStats{
 			Queue: q.Queue, Pending: q.Pending, Ready: q.Ready, InFlight: q.InFlight, Dead: q.Dead,
 			Watchers: q.Watchers, OldestReady: fromMillis(q.OldestReadyMs), Paused: q.Paused, TicksGivenUp: q.TicksGivenUp,
+			Settings: settingsFromProto(q.Settings), Throttled: q.Throttled, Ended: q.Ended, ForgottenEarly: q.ForgottenEarly,
 		})
 	}
 	for _, s := range resp.GetShards() {

@@ -91,12 +91,12 @@ func (w *consumer) take(deliveries []delivery) {
 	w.streamQuota -= len(deliveries)
 	for i := range deliveries {
 		d := &deliveries[i]
-		if earlier := w.held[d.firingKey]; earlier != nil {
+		if earlier := w.held.add(d); earlier != nil {
 			// The work in hand answers for this delivery too.
-			earlier.delivery, earlier.attempt, d.payload = d.delivery, d.attempt, nil
+			earlier.delivery, earlier.attempt = d.delivery, d.attempt
+			d.dropContent()
 			continue
 		}
-		w.held[d.firingKey] = d
 		w.line = append(w.line, d)
 	}
 	if w.accepting.Err() != nil {
@@ -129,7 +129,7 @@ func (w *consumer) maybeReleaseSurplus() {
 // maybeReplaceStream ends a stream that has sent its quota although MaxFirings is not reached,
 // as happens when some of its firings were released. w.mu is held.
 func (w *consumer) maybeReplaceStream() {
-	if w.maxFirings > 0 && w.replaceStream != nil && w.streamQuota == 0 && len(w.held) == 0 && w.outbox.empty() {
+	if w.maxFirings > 0 && w.replaceStream != nil && w.streamQuota == 0 && w.held.len == 0 && w.outbox.empty() {
 		w.replaceStream()
 	}
 }

@@ -45,7 +45,7 @@ func (w *consumer) work() {
 	for ctx.Err() == nil && w.awaitLine() {
 		d = w.startNext(cancel)
 		f := d.firing(w.queue)
-		d.payload = nil // deliveries are allocated together, and a slow one must not pin its neighbours' payloads
+		d.dropContent()
 		w.mu.Unlock()
 		verdict := verdictOf(w.handle(ctx, f))
 		w.mu.Lock()

@@ -18,18 +18,20 @@ type root struct {
 
 	Schedule   cli.Schedule   `cmd:"" group:"Timers" help:"Create a timer."`
 	Reschedule cli.Reschedule `cmd:"" group:"Timers" help:"Move a timer's deadline, or revive dead timers."`
+	Fire       cli.Fire       `cmd:"" group:"Timers" help:"Run a timer now, and keep its ticks."`
 	Stop       cli.Stop       `cmd:"" group:"Timers" help:"Cancel a timer."`
 	Get        cli.Get        `cmd:"" group:"Timers" help:"Show a timer."`
 
-	Watch  cli.Watch  `cmd:"" group:"Queues" help:"Consume a queue's firings and print them."`
-	Run    cli.Run    `cmd:"" group:"Queues" help:"Run a command for each firing of a queue."`
-	List   cli.List   `cmd:"" group:"Queues" help:"Show a queue's timers."`
-	Purge  cli.Purge  `cmd:"" group:"Queues" help:"Remove a queue's timers."`
-	Pause  cli.Pause  `cmd:"" group:"Queues" help:"Hold back a queue's firings."`
-	Resume cli.Resume `cmd:"" group:"Queues" help:"Let a paused queue fire again."`
-	Stats  cli.Stats  `cmd:"" group:"Queues" help:"Count timers by queue and state."`
-	Export cli.Export `cmd:"" group:"Queues" help:"Write timers as JSON Lines."`
-	Import cli.Import `cmd:"" group:"Queues" help:"Read timers from an export, CSV or JSON."`
+	Watch     cli.Watch     `cmd:"" group:"Queues" help:"Consume a queue's firings and print them."`
+	Run       cli.Run       `cmd:"" group:"Queues" help:"Run a command for each firing of a queue."`
+	List      cli.List      `cmd:"" group:"Queues" help:"Show a queue's timers."`
+	Purge     cli.Purge     `cmd:"" group:"Queues" help:"Remove a queue's timers."`
+	Pause     cli.Pause     `cmd:"" group:"Queues" help:"Hold back a queue's firings."`
+	Resume    cli.Resume    `cmd:"" group:"Queues" help:"Let a paused queue fire again."`
+	Configure cli.Configure `cmd:"" group:"Queues" help:"Show or change a queue's rate, retries, history and webhook."`
+	Stats     cli.Stats     `cmd:"" group:"Queues" help:"Count timers by queue and state."`
+	Export    cli.Export    `cmd:"" group:"Queues" help:"Write timers as JSON Lines."`
+	Import    cli.Import    `cmd:"" group:"Queues" help:"Read timers from an export, CSV or JSON."`
 
 	Bench      benchCmd       `cmd:"" help:"Measure a server with a load of its own."`
 	Completion cli.Completion `cmd:"" help:"Print the set-up for shell completion."`

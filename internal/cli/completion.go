@@ -7,6 +7,7 @@ import (
 	"github.com/posener/complete"
 	"github.com/willabides/kongplete"
 
+	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/spelling"
 )
 
@@ -41,7 +42,7 @@ func (cmd *Completion) Run() error {
 func MaybeComplete(parser *kong.Kong) {
 	kongplete.Complete(parser, kongplete.WithPredictors(map[string]complete.Predictor{
 		"file":     complete.PredictFiles("*"),
-		"state":    complete.PredictSet(spelling.Names(spelling.States)...),
-		"priority": complete.PredictSet(spelling.Names(spelling.Priorities)...),
+		"state":    complete.PredictSet(spelling.Names[pb.State]()...),
+		"priority": complete.PredictSet(spelling.Names[pb.Priority]()...),
 	}))
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
+	"strings"
 
 	"github.com/timerd/timerd/client"
 )
@@ -62,8 +64,23 @@ func Report(err error) int {
 		return 0
 	}
 	code, remedy := classify(err)
-	note("timerd: %v%s", err, remedy)
+	note("timerd: %s%s", explain(err), remedy)
 	return code
+}
+
+// explain returns err's text, with a server's names for fields as flags and files have them.
+func explain(err error) string {
+	if errors.Is(err, client.ErrInvalid) {
+		return inUserTerms(err.Error())
+	}
+	return err.Error()
+}
+
+var fieldInMs = regexp.MustCompile(`\b(every|not_before|until|jitter|max_delay|grace|min_backoff|max_backoff|keep_ended)_ms\b( is -?\d+)?`)
+
+// inUserTerms drops the _ms from a field's name, unless a number of milliseconds follows.
+func inUserTerms(text string) string {
+	return fieldInMs.ReplaceAllStringFunc(text, func(match string) string { return strings.TrimSuffix(match, "_ms") })
 }
 
 func classify(err error) (code int, remedy string) {

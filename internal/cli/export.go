@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/client"
 	"github.com/timerd/timerd/internal/spelling"
 )
@@ -28,6 +29,7 @@ type Export struct {
 func (*Export) Help() string {
 	return `An export is not a snapshot. A timer that exists throughout appears exactly once, as it stood
 at some moment; one scheduled or removed meanwhile may or may not appear.
+With no filter it also has each queue's pause, settings and history, but no secret of a webhook.
 
 Examples:
 
@@ -77,12 +79,12 @@ func (cmd *Export) Run(ctx context.Context) error {
 	})
 }
 
-func (cmd *Export) write(ctx context.Context, c *client.Client, w io.Writer, queues []client.QueueStats, filter client.Filter) (n int, err error) {
+func (cmd *Export) write(ctx context.Context, c *client.Client, w io.Writer, queues []*pb.QueueStats, filter client.Filter) (n int, err error) {
 	whole := cmd.Filter == Filter{}
 	var total uint64
 	for _, q := range queues {
 		if whole {
-			total += q.Pending + q.Ready + q.InFlight + q.Dead
+			total += q.Pending + q.Ready + q.InFlight + q.Dead + q.Ended
 		}
 	}
 	bar := startProgress(int64(total), false, cmd.File != "-" || !isTerminal(os.Stdout))
@@ -98,22 +100,29 @@ func (cmd *Export) write(ctx context.Context, c *client.Client, w io.Writer, que
 	}
 	l := new(spelling.Timer)
 	for _, q := range queues {
-		if q.Paused && whole { // first, so that an import pauses the queue before anything in it can fire
-			if err := json.MarshalEncode(enc, spelling.Pause{Queue: q.Queue, Paused: true}); err != nil {
+		// It comes first, so that an import pauses or limits the queue before anything in it can fire.
+		if line := (spelling.QueueLine{Queue: q.Queue, Paused: q.Paused, Settings: spelling.SettingsOf(q.Settings)}); whole && line != (spelling.QueueLine{Queue: q.Queue}) {
+			if err := json.MarshalEncode(enc, line); err != nil {
 				return n, err
 			}
 		}
-		for t, err := range c.List(ctx, q.Queue, filter) {
-			if err != nil {
-				return n, err
+		filters := []*pb.Filter{filterProto(filter)}
+		if whole && q.Ended > 0 {
+			filters = append(filters, &pb.Filter{State: pb.State_STATE_ENDED})
+		}
+		for _, filter := range filters {
+			for t, err := range c.API().List(ctx, &pb.ListRequest{Queue: q.Queue, Filter: filter}) {
+				if err != nil {
+					return n, err
+				}
+				t.Generation = 0 // never reused, so an import cannot keep it
+				*l = spelling.TimerOf(t)
+				if err := json.MarshalEncode(enc, l); err != nil {
+					return n, err
+				}
+				n++
+				bar.Increment()
 			}
-			t.Generation = 0 // never reused, so an import cannot keep it
-			*l = spelling.TimerOf(&t)
-			if err := json.MarshalEncode(enc, l); err != nil {
-				return n, err
-			}
-			n++
-			bar.Increment()
 		}
 	}
 	return n, cmp.Or(json.MarshalEncode(enc, spelling.Mark{Export: spelling.ExportEnd}), out.Flush())

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/client"
 	"github.com/timerd/timerd/internal/core/calendar"
 	"github.com/timerd/timerd/internal/spelling"
@@ -24,9 +25,9 @@ type Import struct {
 	Queue         string            `short:"q" default:"default" help:"The queue for timers that name none."`
 	Column        map[string]string `mapsep:"none" placeholder:"FIELD=NAME" help:"Read a field from the column with this name. Repeat it for each."`
 	IgnoreUnknown bool              `help:"Leave out the columns that timerd does not know."`
-	TimeZone      string            `placeholder:"ZONE" help:"IANA zone for times and crons that give none (default: local for times, UTC for crons)."`
+	TimeZone      string            `placeholder:"ZONE" help:"IANA zone for times and calendars that give none (default: local for times, UTC for crons)."`
 	DateOrder     string            `enum:",dmy,mdy" default:"" placeholder:"ORDER" help:"How to read a date such as 03/04/2030: dmy or mdy."`
-	IfExists      string            `enum:"keep,fail,replace,update" default:"keep" help:"If an id is taken: keep, fail, replace or update."`
+	IfExists      string            `enum:"keep,fail,replace,update,once" default:"keep" help:"If an id is taken: keep, fail, replace, update or once."`
 	DryRun        bool              `help:"Check the file and show how it is read, without a server."`
 	Common
 }
@@ -38,9 +39,10 @@ func (*Import) Help() string {
 	{"id": "order-42", "in": "30m", "payload": "hello"}
 	{"id": "launch", "at": "2027-03-01 09:00", "queue": "mail"}
 
-Fields are id, queue, in, at, at_ms, payload, payload_base64, every, cron, time_zone, priority,
-max_attempts, max_delay and grace. By default a timer that already exists is left alone, so it is safe to
-run again. Bad lines are named by number, and the rest are imported.
+Fields are id, queue, in, at, at_ms, payload, payload_base64, headers, if_exists, every, every_days,
+every_months, cron, time_zone, not_before, until, max_ticks, jitter, priority, max_attempts, max_delay and grace.
+By default a timer or setting that already exists is left alone, so it is safe to run again.
+Bad lines are named by number, and the rest are imported.
 
 Examples:
 
@@ -50,13 +52,16 @@ Examples:
 
 // A tally is the result of an import.
 type tally struct {
-	Imported int  `json:"imported"`
-	Existed  int  `json:"existed"`
-	Failed   int  `json:"failed"`
-	Idle     int  `json:"dead_or_stopped,omitzero"` // of those that existed
-	DryRun   bool `json:"dry_run,omitzero"`
+	Imported    int  `json:"imported"`
+	Existed     int  `json:"existed"`
+	Failed      int  `json:"failed"`
+	Idle        int  `json:"dead_or_stopped,omitzero"` // of those that existed
+	NoTick      int  `json:"no_tick_left,omitzero"`    // of those imported
+	WebhooksOff int  `json:"webhooks_off,omitzero"`
+	DryRun      bool `json:"dry_run,omitzero"`
 
-	ifExists client.IfExists
+	ifExists pb.IfExists
+	settings map[string]*pb.QueueSettings // that the queues have, once a line has needed them
 	shown    []badLine
 	named    int // bad lines that shown or a notice accounts for
 	notices  []string
@@ -96,9 +101,9 @@ func (cmd *Import) Run(ctx context.Context) error {
 }
 
 func (cmd *Import) newParser() (p *parser, err error) {
-	p = &parser{
-		cmd: cmd, ifExists: ifExists[cmp.Or(cmd.IfExists, "keep")],
-		times: timetext.Reader{Zone: time.Local, Order: timetext.DateOrder(cmd.DateOrder)},
+	p = &parser{cmd: cmd, times: timetext.Reader{Zone: time.Local, Order: timetext.DateOrder(cmd.DateOrder)}}
+	if p.ifExists, err = spelling.ParseIfExists(cmp.Or(cmd.IfExists, "keep")); err != nil {
+		return nil, err
 	}
 	if p.columns, err = spelling.NewColumns(cmd.Column); err != nil {
 		return nil, fmt.Errorf("--column: %w", err)
@@ -146,25 +151,28 @@ func (t *tally) addRemarks(b *batch) {
 
 // send applies b. Its error is one that later lines would meet too.
 func (t *tally) send(ctx context.Context, c *client.Client, b *batch) error {
-	for _, queue := range b.pauses {
-		if err := c.Pause(ctx, queue); err != nil {
-			return fmt.Errorf("pausing queue %q: %w", queue, err)
-		}
-	}
-	results, err := c.Restore(ctx, b.restores)
-	if err := t.count(b, b.restorePlaces, results, err); err != nil {
+	if err := t.sendQueues(ctx, c, b); err != nil {
 		return err
 	}
-	results, err = c.ScheduleMany(ctx, b.schedules)
-	return t.count(b, b.schedulePlaces, results, err)
+	results, err := c.API().Restore(ctx, b.restores)
+	if err := t.count(b, b.restorePlaces, true, results, err); err != nil {
+		return err
+	}
+	results, err = c.API().ScheduleMany(ctx, b.schedules)
+	for _, r := range results {
+		if r.State == client.Ended && r.Outcome == client.NotFound {
+			t.NoTick++
+		}
+	}
+	return t.count(b, b.schedulePlaces, false, results, err)
 }
 
-func (t *tally) count(b *batch, places []place, results []client.Result, bulkErr error) (fatal error) {
+func (t *tally) count(b *batch, places []place, restores bool, results []client.Result, bulkErr error) (fatal error) {
 	for i, r := range results {
 		switch err := itemError(bulkErr, i); {
 		case err == nil && r.Outcome == client.NotFound:
 			t.Imported++
-		case err == nil && t.ifExists == client.Fail: // a restore always keeps
+		case err == nil && restores && t.ifExists == pb.IfExists_IF_EXISTS_UNSPECIFIED: // that is "fail", but a restore always keeps
 			b.bad = append(b.bad, badLine{places[i], client.ErrAlreadyExists})
 		case err == nil:
 			t.Existed++
@@ -185,29 +193,27 @@ func (t *tally) check(b *batch) error {
 	const examples = 3
 	accept := func(at place, queue, id string, due func() string) {
 		if t.Imported++; t.Imported <= examples {
-			b.notices = append(b.notices, fmt.Sprintf("%v is %s in queue %s, %s", at, plain(id), plain(queue), due()))
+			b.notice("%v is %s in queue %s, %s", at, plain(id), plain(queue), due())
 		}
 	}
-	for i := range b.restores {
-		r := &b.restores[i]
-		accept(b.restorePlaces[i], r.Queue, r.ID, func() string { return "due " + timetext.Describe(r.Deadline) })
+	for i, r := range b.restores {
+		accept(b.restorePlaces[i], r.Queue, r.Id, func() string { return "due " + describe(r.DeadlineMs) })
 	}
-	for i := range b.schedules {
-		s := &b.schedules[i]
-		if s.Cron != "" {
-			if err := calendar.Check(s.Cron, cmp.Or(s.TimeZone, "UTC")); err != nil {
+	for i, s := range b.schedules {
+		if o := s.Options; o.GetCron() != "" {
+			if err := calendar.Check(o.Cron, cmp.Or(o.TimeZone, "UTC")); err != nil {
 				b.bad = append(b.bad, badLine{b.schedulePlaces[i], err})
 				continue
 			}
 		}
-		accept(b.schedulePlaces[i], s.Queue, s.ID, func() string {
+		accept(b.schedulePlaces[i], s.Queue, s.Id, func() string {
 			switch {
-			case !s.At.IsZero():
-				return "due " + timetext.Describe(s.At)
-			case s.In != 0:
-				return "due in " + timetext.Duration(max(s.In, 0)).String()
+			case s.AtMs != 0:
+				return "due " + describe(s.AtMs)
+			case s.DelayMs != nil:
+				return "due in " + spelling.DurationOf(max(*s.DelayMs, 0)).String()
 			}
-			return "repeating " + repeatsOf(s)
+			return "repeating " + repeats(s.Options)
 		})
 	}
 	return nil
@@ -219,7 +225,7 @@ func (cmd *Import) report(t *tally, err error) error {
 		note("%s", notice)
 	}
 	for _, bad := range t.shown {
-		note("%v: %v", bad.place, bad.err)
+		note("%v: %s", bad.place, explain(bad.err))
 	}
 	if t.Failed > t.named {
 		note("... and %s more", count(t.Failed-t.named))
@@ -228,9 +234,12 @@ func (cmd *Import) report(t *tally, err error) error {
 	if cmd.DryRun {
 		summary = "Would import " + countOf(t.Imported, "timer")
 	}
+	if t.NoTick > 0 {
+		summary += fmt.Sprintf(" (%s with no tick left)", count(t.NoTick))
+	}
 	if t.Existed > 0 {
-		what := map[client.IfExists]string{client.Keep: "already existed", client.Replace: "replaced", client.Update: "updated"}
-		summary += fmt.Sprintf("; %s %s", count(t.Existed), what[t.ifExists])
+		what := map[string]string{"replace": "replaced", "update": "updated"}[cmd.IfExists]
+		summary += fmt.Sprintf("; %s %s", count(t.Existed), cmp.Or(what, "already existed"))
 	}
 	if t.Idle > 0 {
 		summary += fmt.Sprintf(" (%s dead or stopped)", count(t.Idle))

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/timerd/timerd/client"
+	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/spelling"
 	"github.com/timerd/timerd/internal/timerfile"
 	"github.com/timerd/timerd/internal/timetext"
@@ -30,9 +30,9 @@ type place = timerfile.Place
 
 // A batch is some lines of the input, sorted by what they ask for.
 type batch struct {
-	pauses                        []string
-	schedules                     []client.Schedule
-	restores                      []client.Timer
+	queues                        []queueLine
+	schedules                     []*pb.ScheduleRequest
+	restores                      []*pb.Timer
 	schedulePlaces, restorePlaces []place
 	bad                           []badLine
 	withUnknown                   int // lines left out for unknown fields, which notices name
@@ -50,12 +50,13 @@ type parser struct {
 	cmd      *Import
 	columns  spelling.Columns
 	times    timetext.Reader
-	ifExists client.IfExists
+	ifExists pb.IfExists
 
 	batch        *batch
 	openExports  int      // begun and not ended
 	unknown      []string // fields that have been named
 	sawLocalTime bool
+	fatal        error // ends the reading
 }
 
 func (p *parser) read(ctx context.Context, in io.Reader, batches chan<- *batch) error {
@@ -70,8 +71,8 @@ func (p *parser) read(ctx context.Context, in io.Reader, batches chan<- *batch) 
 		}
 	}
 	file := timerfile.Reader{Columns: p.columns, Header: p.header, Record: func(r *timerfile.Record) error {
-		if p.add(r); p.batch.lines < batchLines && p.batch.size < batchBytes {
-			return nil
+		if p.add(r); p.fatal != nil || p.batch.lines < batchLines && p.batch.size < batchBytes {
+			return p.fatal
 		}
 		return flush()
 	}}
@@ -82,13 +83,13 @@ func (p *parser) read(ctx context.Context, in io.Reader, batches chan<- *batch) 
 	return cmp.Or(flush(), err)
 }
 
-func (p *parser) notice(format string, args ...any) {
-	p.batch.notices = append(p.batch.notices, fmt.Sprintf(format, args...))
+func (b *batch) notice(format string, args ...any) {
+	b.notices = append(b.notices, fmt.Sprintf(format, args...))
 }
 
 func (p *parser) header(line int, unknown []string) error {
 	if line > 1 {
-		p.notice("The header is line %d; what is above it was not read.", line)
+		p.batch.notice("The header is line %d; what is above it was not read.", line)
 	}
 	if len(unknown) > 0 && !p.cmd.IgnoreUnknown {
 		return fail(exitUsage, "unknown columns %.40q; %s", unknown, unknownRemedy)
@@ -99,13 +100,16 @@ func (p *parser) header(line int, unknown []string) error {
 func (p *parser) add(r *timerfile.Record) {
 	b := p.batch
 	b.lines++
-	b.size += len(r.ID) + len(r.Queue) + len(r.Text) + len(r.Binary) + len(r.Cron) + len(r.TimeZone) + len(r.LastError)
+	b.size += len(r.ID) + len(r.Queue) + len(r.Text) + len(r.Binary) + len(r.Cron) + len(r.TimeZone) + len(r.LastError) + len(r.Settings)
+	for name, value := range r.Headers {
+		b.size += len(name) + len(value)
+	}
 	if len(r.Unknown) > 0 && !p.cmd.IgnoreUnknown {
 		b.withUnknown++
 		for _, name := range r.Unknown {
 			if len(p.unknown) < maxShown && !slices.Contains(p.unknown, name) {
 				p.unknown = append(p.unknown, name)
-				p.notice("%v: unknown field %.40q, so no timer that has it is imported; %s", r.Place, name, unknownRemedy)
+				p.batch.notice("%v: unknown field %.40q, so no timer that has it is imported; %s", r.Place, name, unknownRemedy)
 			}
 		}
 		return
@@ -120,49 +124,73 @@ func (p *parser) add(r *timerfile.Record) {
 }
 
 func (p *parser) addLine(l *spelling.Line, at place) error {
-	b := p.batch
 	l.Queue = cmp.Or(l.Queue, p.cmd.Queue)
-	switch overwrites := p.ifExists == client.Replace || p.ifExists == client.Update; {
-	case l.ID != "" && (l.Paused || l.Export != ""):
-		return errors.New("paused and export go on a line with no id")
+	switch ofQueue := l.Paused || l.Settings != ""; {
+	case l.ID != "" && (ofQueue || l.Export != ""):
+		return errors.New("paused, settings and export go on a line with no id")
+	case l.ID != "":
+		return p.addTimer(&l.Timer, at)
 	case l.Export == spelling.ExportBegin:
 		p.openExports++
 	case l.Export == spelling.ExportEnd:
 		p.openExports = max(p.openExports-1, 0)
-	case l.Paused:
-		b.pauses = append(b.pauses, l.Queue)
-	case l.ID == "":
-		return errors.New("it has no id")
-	case l.Deadline == "" && (l.State != "" || l.WallClock || l.HasHistory()):
-		return errors.New("state, wall_clock and failures are restored only with a deadline; to leave a column out, give --column state=")
-	case l.Deadline != "" && !overwrites:
-		t, err := l.Restore(p.times)
+	case ofQueue:
+		change, err := spelling.ParseSettings([]byte(cmp.Or(l.Settings, "{}")))
 		if err != nil {
-			return err
+			p.fatal = fmt.Errorf("%v: %w; the import stopped here, since the queue's timers would fire without their settings", at, err)
+			return nil
 		}
-		p.noteLocalTime(t.Deadline, at)
-		b.restores, b.restorePlaces = append(b.restores, t), append(b.restorePlaces, at)
-	case l.HasHistory():
-		return fmt.Errorf("--if-exists %s would lose its state and failures; stop the timer, and import with keep", strings.ToLower(p.cmd.IfExists))
+		change.Queue = l.Queue
+		p.batch.queues = append(p.batch.queues, queueLine{at, l.Paused, change})
 	default:
-		if l.Cron != "" && l.Deadline == "" { // an exported cron with no zone is in UTC
-			l.TimeZone = cmp.Or(l.TimeZone, p.cmd.TimeZone)
+		return errors.New("it has no id")
+	}
+	return nil
+}
+
+func (p *parser) addTimer(t *spelling.Timer, at place) (err error) {
+	b, ifExists := p.batch, p.ifExists
+	if t.IfExists != "" {
+		if ifExists, err = spelling.ParseIfExists(t.IfExists); err != nil {
+			return err
 		}
-		s, err := l.Schedule(p.times)
+	}
+	// A restore takes an ended id as free, which once does not.
+	switch restorable := !overwrites(ifExists) && ifExists != pb.IfExists_IF_EXISTS_ONCE; {
+	case t.Deadline == "" && (t.State != "" || t.WallClock || t.HasProgress()):
+		return errors.New("state, wall_clock and failures are restored only with a deadline; to leave a column out, give --column state=")
+	case t.Deadline != "" && restorable:
+		restored, err := t.Restore(p.times)
 		if err != nil {
 			return err
 		}
-		p.noteLocalTime(s.At, at)
-		s.IfExists = p.ifExists
+		p.noteLocalTime(t, restored.DeadlineMs, at)
+		b.restores, b.restorePlaces = append(b.restores, restored), append(b.restorePlaces, at)
+	case t.HasProgress():
+		return fmt.Errorf("--if-exists %s would lose its state and failures; stop the timer, and import with keep", spelling.Name(ifExists))
+	default:
+		if t.ByCalendar() && t.Deadline == "" { // an exported calendar with no zone is in UTC
+			t.TimeZone = cmp.Or(t.TimeZone, p.cmd.TimeZone)
+		}
+		s, err := t.Schedule(p.times)
+		if err != nil {
+			return err
+		}
+		p.noteLocalTime(t, s.AtMs, at)
+		s.IfExists = ifExists
 		b.schedules, b.schedulePlaces = append(b.schedules, s), append(b.schedulePlaces, at)
 	}
 	return nil
 }
 
 // noteLocalTime warns, once, that the same file means something else on another machine.
-func (p *parser) noteLocalTime(due time.Time, at place) {
-	if !p.sawLocalTime && due.Location() == time.Local {
+func (p *parser) noteLocalTime(t *spelling.Timer, dueMs int64, at place) {
+	text := cmp.Or(t.At, t.Deadline)
+	if p.sawLocalTime || text == "" || t.TimeZone != "" || p.cmd.TimeZone != "" || strings.HasSuffix(text, "Z") {
+		return
+	}
+	if due, _ := p.times.Parse(text); due.Location() == time.Local {
 		p.sawLocalTime = true
-		p.notice("Times with no offset or time zone were read as local: %v is due %s", at, timetext.Local(due))
+		p.batch.notice("Times with no offset or time zone were read as local: %v is due %s", at, timetext.Local(time.UnixMilli(dueMs)))
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -65,6 +66,11 @@ func count[N int | uint64](n N) string { return humanize.Comma(int64(n)) }
 
 func countOf[N int | uint64](n N, noun string) string {
 	return count(n) + " " + english.PluralWord(int(min(n, 2)), noun, "")
+}
+
+// printFields lines up names and values, leaving out the values that are empty.
+func printFields(rows [][]string) error {
+	return printTable(slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" }))
 }
 
 // printTable lines up rows, leaving out the columns that are empty below the first.

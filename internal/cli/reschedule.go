@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/client"
 	"github.com/timerd/timerd/internal/spelling"
 	"github.com/timerd/timerd/internal/timetext"
@@ -17,6 +18,7 @@ type Reschedule struct {
 	Dead         bool   `xor:"which" help:"Instead of one timer, revive every dead timer of the queue, at once unless told when."`
 	Prefix       string `placeholder:"TEXT" help:"With --dead: only timers whose id starts with this."`
 	TimeZone     string `placeholder:"ZONE" help:"IANA zone for --at (default local)."`
+	KeepPhase    bool   `help:"Add a run at that time, and leave a repeating timer's ticks as they are."`
 	IfGeneration uint64 `xor:"which" placeholder:"N" help:"Fail unless the timer has this generation."`
 	InQueue
 }
@@ -33,7 +35,7 @@ Examples:
 
 // Run moves the timer and shows its deadline as understood.
 func (cmd *Reschedule) Run(ctx context.Context) error {
-	move := client.Reschedule{Queue: cmd.Queue, ID: cmd.ID, IfGeneration: cmd.IfGeneration}
+	move := client.Reschedule{Queue: cmd.Queue, ID: cmd.ID, IfGeneration: cmd.IfGeneration, KeepPhase: cmd.KeepPhase}
 	var err error
 	switch {
 	case cmd.Dead == (cmd.ID != ""):
@@ -43,9 +45,9 @@ func (cmd *Reschedule) Run(ctx context.Context) error {
 	case cmd.In != nil:
 		move.In = time.Duration(*cmd.In)
 	case cmd.At != "":
-		var s client.Schedule
+		var s *pb.ScheduleRequest
 		s, err = (&spelling.Timer{At: cmd.At, Options: spelling.Options{TimeZone: cmd.TimeZone}}).Schedule(localTimes)
-		move.At = s.At
+		move.At = time.UnixMilli(s.AtMs)
 	case !cmd.Dead:
 		err = errors.New("say when, with --in or --at; --in 0s means now")
 	}
@@ -61,20 +63,25 @@ func (cmd *Reschedule) Run(ctx context.Context) error {
 		case err != nil:
 			return err
 		case r.Outcome == client.NotFound:
-			return cmd.refuse(spelling.ChangeOf(cmd.Queue, cmd.ID, r), cmd.explainNotFound(ctx, c))
+			return cmd.refuse(cmd.changeOf(cmd.ID, r), cmd.explainNotFound(ctx, c, cmd.ID))
+		case r.Outcome == client.TooLate && cmd.KeepPhase && !cmd.JSON:
+			note("It had already fired. If a consumer is running it, nothing was changed.")
 		case r.Outcome == client.TooLate && !cmd.JSON:
 			note("Its earlier deadline had already fired; it will fire again.")
 		}
-		return cmd.print(spelling.ChangeOf(cmd.Queue, cmd.ID, r), "Rescheduled %s: due %s", cmd.name(cmd.ID), timetext.Describe(r.Deadline))
+		return cmd.print(cmd.changeOf(cmd.ID, r), "Rescheduled %s: due %s", cmd.name(cmd.ID), timetext.Describe(r.Deadline))
 	})
 }
 
-// explainNotFound tells a stopped timer from a missing one, if the token may look.
-func (cmd *Reschedule) explainNotFound(ctx context.Context, c *client.Client) error {
-	if t, _ := c.Get(ctx, cmd.Queue, cmd.ID); t.Stopped {
-		return fail(exitNotFound, "%s was stopped, which is final; start it anew with 'timerd schedule --if-exists replace'", cmd.name(cmd.ID))
+// explainNotFound tells a stopped or ended timer from a missing one, if the token may look.
+func (f *InQueue) explainNotFound(ctx context.Context, c *client.Client, id string) error {
+	switch t, _ := c.Get(ctx, f.Queue, id); {
+	case t.State == client.Ended:
+		return fail(exitNotFound, "%s has ended: it was %s; start it anew with 'timerd schedule'", f.name(id), spelledEnding(&t))
+	case t.Stopped:
+		return fail(exitNotFound, "%s was stopped, which is final; start it anew with 'timerd schedule --if-exists replace'", f.name(id))
 	}
-	return cmd.notFound(cmd.ID)
+	return f.notFound(id)
 }
 
 // revive moves each dead timer, unless it has changed since it was listed.

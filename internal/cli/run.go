@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -30,9 +31,9 @@ type Run struct {
 
 // Help adds examples to --help.
 func (*Run) Help() string {
-	return `The payload is on standard input. TIMER_QUEUE, TIMER_ID, TIMER_GENERATION, TIMER_DEADLINE,
-TIMER_ATTEMPT, TIMER_MISSED and TIMER_OVERDUE are in the environment. Exit code 0 acks the firing.
-Anything else is a failed attempt, with the end of standard error as its reason.
+	return `The payload is on standard input. TIMER_QUEUE, TIMER_ID, TIMER_GENERATION, TIMER_DEADLINE, TIMER_TICK,
+TIMER_ATTEMPT, TIMER_MISSED and TIMER_OVERDUE are in the environment. So are the headers: all in TIMER_HEADERS
+as JSON, and each as in TIMER_HEADER_TENANT. Exit code 0 acks the firing. Anything else is a failed attempt, with the end of standard error as its reason.
 
 Examples:
 
@@ -78,7 +79,8 @@ func (cmd *Run) handle(ctx context.Context, f client.Firing) error {
 	var stderr stderrTail
 	child := exec.CommandContext(limited, cmd.Command[0], cmd.Command[1:]...)
 	child.Stdin, child.Stdout, child.Stderr, child.WaitDelay = bytes.NewReader(f.Payload), os.Stdout, &stderr, killAfter
-	child.Env = append(os.Environ(),
+	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "TIMER_HEADER_") }) // they would pass for this firing's
+	child.Env = append(append(inherited, headerVariables(f.Headers)...), "TIMER_TICK="+timetext.Stamp(f.Tick),
 		"TIMER_QUEUE="+f.Queue, "TIMER_ID="+f.ID, fmt.Sprint("TIMER_GENERATION=", f.Generation), "TIMER_DEADLINE="+timetext.Stamp(f.Deadline),
 		fmt.Sprint("TIMER_ATTEMPT=", f.Attempt), fmt.Sprint("TIMER_MISSED=", f.Missed), fmt.Sprint("TIMER_OVERDUE=", f.Overdue),
 	)

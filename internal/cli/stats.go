@@ -7,7 +7,9 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
+	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/client"
 	"github.com/timerd/timerd/internal/spelling"
 	"github.com/timerd/timerd/internal/timetext"
@@ -45,43 +47,70 @@ func (cmd *Stats) Run(ctx context.Context) error {
 			}
 		}
 		if cmd.JSON {
-			return writeJSON(os.Stdout, spelling.StatsOf(&stats))
+			return writeJSON(os.Stdout, spelling.StatsOf(stats))
 		}
 		return cmp.Or(printQueues(stats.Queues), printNodes(stats.Nodes), printShards(stats.Shards))
 	})
 }
 
 // statsOf returns the stats with the queues in order: all of them, or the one named.
-func statsOf(ctx context.Context, c *client.Client, queue string) (client.Stats, error) {
-	stats, err := c.Stats(ctx)
-	stats.Queues = slices.DeleteFunc(stats.Queues, func(q client.QueueStats) bool { return queue != "" && q.Queue != queue })
-	slices.SortFunc(stats.Queues, func(a, b client.QueueStats) int { return strings.Compare(a.Queue, b.Queue) })
-	return stats, err
+func statsOf(ctx context.Context, c *client.Client, queue string) (*pb.StatsResponse, error) {
+	stats, err := c.API().Stats(ctx)
+	if err != nil {
+		return nil, err
+	}
+	stats.Queues = slices.DeleteFunc(stats.Queues, func(q *pb.QueueStats) bool { return queue != "" && q.Queue != queue })
+	slices.SortFunc(stats.Queues, func(a, b *pb.QueueStats) int { return strings.Compare(a.Queue, b.Queue) })
+	return stats, nil
 }
 
-func printQueues(queues []client.QueueStats) error {
+func printQueues(queues []*pb.QueueStats) error {
 	if len(queues) == 0 {
 		_, err := fmt.Println("No timers.")
 		return err
 	}
-	rows := [][]string{{"QUEUE", "PENDING", "READY", "IN FLIGHT", "DEAD", "TICKS GIVEN UP", "WATCHERS", "OLDEST READY", "NOTE"}}
+	rows := [][]string{{"QUEUE", "PENDING", "READY", "IN FLIGHT", "DEAD", "ENDED", "FORGOTTEN EARLY", "TICKS GIVEN UP", "WATCHERS", "OLDEST READY", "NOTE", "SETTINGS"}}
 	for _, q := range queues {
 		remark := ""
 		switch {
 		case q.Paused:
 			remark = "paused"
+		case q.Settings.GetWebhook().GetOff() && q.Watchers == 0:
+			remark = "webhook is off"
+		case q.Throttled:
+			remark = "throttled"
 		case q.Ready > 0 && q.Watchers == 0:
 			remark = "no consumer"
 		}
 		rows = append(rows, []string{
-			plain(q.Queue), count(q.Pending), count(q.Ready), count(q.InFlight), count(q.Dead), ifSet(q.TicksGivenUp),
-			count(uint64(q.Watchers)), ifSet(timetext.Roughly(q.OldestReady)), remark,
+			plain(q.Queue), count(q.Pending), count(q.Ready), count(q.InFlight), count(q.Dead), countIfAny(q.Ended), countIfAny(q.ForgottenEarly), ifSet(q.TicksGivenUp),
+			count(uint64(q.Watchers)), ifSet(timetext.Roughly(time.Duration(q.OldestReadyMs) * time.Millisecond)), remark, briefSettings(q.Settings),
 		})
 	}
 	return printTable(rows)
 }
 
-func printNodes(nodes []client.NodeStats) error {
+func countIfAny(n uint64) string {
+	if n == 0 {
+		return ""
+	}
+	return count(n)
+}
+
+// briefSettings fits a queue's settings in a cell. Of a webhook it says only that there is one.
+func briefSettings(settings *pb.QueueSettings) string {
+	var cells []string
+	for _, row := range settingRows(settings) {
+		if row[0] == "webhook-url" {
+			cells = append(cells, "webhook")
+			break
+		}
+		cells = append(cells, row[0]+"="+row[1])
+	}
+	return strings.Join(cells, " ")
+}
+
+func printNodes(nodes []*pb.NodeStats) error {
 	rows := [][]string{{"NODE", "PARTITIONS", "ACQUIRED", "RELEASED", "LOST", "ERROR"}}
 	for _, n := range nodes {
 		rows = append(rows, []string{
@@ -95,7 +124,7 @@ func numbers(partitions []uint32) string {
 	return strings.ReplaceAll(strings.Trim(fmt.Sprint(partitions), "[]"), " ", ",")
 }
 
-func printShards(shards []client.ShardStats) error {
+func printShards(shards []*pb.ShardStats) error {
 	rows := [][]string{{"SHARD", "LIVE", "ZOMBIES"}}
 	for _, s := range shards {
 		rows = append(rows, []string{fmt.Sprint(s.Shard), count(s.Live), count(s.Zombies)})

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"os"
 
+	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/client"
 	"github.com/timerd/timerd/internal/spelling"
+	"github.com/timerd/timerd/internal/timetext"
 )
 
 // Stop is the command that cancels a timer.
@@ -37,10 +39,14 @@ func (cmd *Stop) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		result, name := spelling.ChangeOf(cmd.Queue, cmd.ID, client.Result{Outcome: outcome}), cmd.name(cmd.ID)
+		result, name := cmd.changeOf(cmd.ID, client.Result{Outcome: outcome}), cmd.name(cmd.ID)
 		switch {
 		case outcome == client.NotFound:
 			return cmd.refuse(result, cmd.notFound(cmd.ID))
+		case before.State == client.Ended && outcome == client.InTime:
+			return cmd.print(result, "Already ended: %s was %s", name, spelledEnding(&before))
+		case before.State == client.Ended:
+			return cmd.refuse(result, fail(exitConflict, "too late to stop %s: it was %s", name, spelledEnding(&before)))
 		case outcome == client.InTime:
 			return cmd.print(result, "Stopped %s", name)
 		case before.State == client.Dead:
@@ -51,6 +57,18 @@ func (cmd *Stop) Run(ctx context.Context) error {
 		return cmd.refuse(result, fail(exitConflict,
 			"too late to stop %s: it has fired, and ends once that firing is acked; use --force to drop it", name))
 	})
+}
+
+func spelledEnding(t *client.Timer) string {
+	return endingOf(&pb.Timer{Ending: pb.Ending(t.Ending), Sent: t.Sent}) + ", " + timetext.Describe(t.EndedAt)
+}
+
+// changeOf spells the result of a call on one timer.
+func (f *InQueue) changeOf(id string, r client.Result) spelling.Change {
+	return spelling.Change{
+		Queue: f.Queue, ID: id, Outcome: spelling.Name(pb.Outcome(r.Outcome)), Generation: r.Generation,
+		Deadline: timetext.Stamp(r.Deadline), State: spelling.Name(pb.State(r.State)), Stopped: r.Stopped,
+	}
 }
 
 func (f *InQueue) notFound(id string) error {

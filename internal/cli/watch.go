@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/atomic"
 
+	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/client"
 	"github.com/timerd/timerd/internal/spelling"
 	"github.com/timerd/timerd/internal/timetext"
@@ -82,7 +83,10 @@ func (cmd *Watch) Run(ctx context.Context) error {
 
 func (cmd *Watch) show(f *client.Firing) error {
 	if cmd.JSON {
-		return writeJSON(os.Stdout, spelling.FiringOf(f))
+		return writeJSON(os.Stdout, spelling.FiringOf(f.Queue, &pb.Firing{
+			Id: f.ID, Generation: f.Generation, Payload: f.Payload, Headers: f.Headers, DeadlineMs: unixMilli(f.Deadline), TickMs: unixMilli(f.Tick),
+			Attempt: f.Attempt, Missed: f.Missed, Overdue: f.Overdue,
+		}))
 	}
 	cells := []string{timetext.Local(f.Deadline), plain(f.ID)}
 	if f.Attempt > 1 {
@@ -93,6 +97,9 @@ func (cmd *Watch) show(f *client.Firing) error {
 	}
 	if f.Overdue {
 		cells = append(cells, "(overdue)")
+	}
+	if len(f.Headers) > 0 {
+		cells = append(cells, "["+strings.Join(pairs(f.Headers), " ")+"]")
 	}
 	if len(f.Payload) > 0 {
 		cells = append(cells, plain(string(f.Payload)))

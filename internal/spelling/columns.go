@@ -3,8 +3,6 @@ package spelling
 import (
 	"fmt"
 	"maps"
-	"slices"
-	"strings"
 )
 
 // Columns finds the field that a column of a table, or a member of a JSON object, stands for.
@@ -17,7 +15,7 @@ func NewColumns(columnOf map[string]string) (Columns, error) {
 	byName := maps.Clone(fields)
 	for name := range columnOf {
 		if fields[plainName(name)] == nil {
-			return Columns{}, fmt.Errorf("timers have no field %.40q; the fields are %s", name, strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
+			return Columns{}, fmt.Errorf("timers have no field %.40q; the fields are %s", name, namesOf(fields))
 		}
 		delete(byName, plainName(name))
 	}

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
+	"reflect"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -49,6 +51,19 @@ func (c Columns) Decode(dec *jsontext.Decoder, l *Line) (unknown []string, err e
 	}
 	_, err = dec.ReadToken()
 	return unknown, cmp.Or(err, firstErr)
+}
+
+// setFromJSON is Set for a member of the settings, where a value that is empty is a mistake.
+func (f *Field) setFromJSON(in reflect.Value, value jsontext.Value) error {
+	to := in.Elem().FieldByIndex(f.index)
+	switch text, kind := strings.TrimSpace(f.textOf(value)), value.Kind(); {
+	case to.Kind() == reflect.String && kind != '"' && kind != 'n':
+		return fmt.Errorf("%s is not a string", f.Name)
+	case text == "" && to.Kind() == reflect.Pointer:
+		return fmt.Errorf("%s is empty; null returns it to its default", f.Name)
+	default:
+		return f.set(in, text)
+	}
 }
 
 func (f *Field) textOf(value jsontext.Value) string {

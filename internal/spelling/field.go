@@ -3,6 +3,7 @@ package spelling
 import (
 	"encoding/base64"
 	"fmt"
+	"math"
 	"reflect"
 	"regexp"
 	"strconv"
@@ -11,11 +12,19 @@ import (
 	"github.com/timerd/timerd/internal/timetext"
 )
 
-// A Line is one entry of a file of timers: a timer or, with no id, a queue's pause or an export's mark.
+// A Line is one entry of a file of timers: a timer or, with no id, a queue's pause and settings or an export's mark.
 type Line struct {
 	Timer
-	Paused bool   `json:"paused"`
-	Export string `json:"export"`
+	Paused   bool   `json:"paused"`
+	Settings string `json:"settings"` // as JSON, for [ParseSettings]
+	Export   string `json:"export"`
+}
+
+// A QueueLine is the line of an export that comes before a queue's timers.
+type QueueLine struct {
+	Queue    string   `json:"queue"`
+	Paused   bool     `json:"paused,omitzero"`
+	Settings Settings `json:"settings,omitzero"`
 }
 
 // A Mark is the first or last line of an export. An export that lacks its last was cut short.
@@ -29,38 +38,47 @@ const (
 	ExportEnd   = "end"
 )
 
-// A Field is one field of a [Line]. Every format sets it from text, so all accept the same values.
+// A Field is one field of a [Line], or of the settings. Every format sets it from text, so all accept the same values.
 type Field struct {
 	Name  string
-	index []int  // in Line
+	index []int  // in its struct
 	bit   uint64 // tells it from the others in a set
 }
 
 // fields is every field of a Line, by its name in JSON.
-var fields = func() map[string]*Field {
+var fields = fieldsOf[Line]()
+
+func fieldsOf[Struct any]() map[string]*Field {
 	byName := map[string]*Field{}
-	for _, f := range reflect.VisibleFields(reflect.TypeFor[Line]()) {
+	for _, f := range reflect.VisibleFields(reflect.TypeFor[Struct]()) {
 		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); name != "" {
 			byName[name] = &Field{name, f.Index, 1 << len(byName)}
 		}
 	}
 	return byName
-}()
+}
 
 // IsText reports whether the field holds text of the user's choosing, in which any word is a value.
 func (f *Field) IsText() bool {
-	return f.Name == "id" || f.Name == "queue" || f.Name == "payload" || f.Name == "last_error"
+	return f.Name == "id" || f.Name == "queue" || f.Name == "payload" || f.Name == "last_error" || f.Name == "ended_by"
 }
 
 // Set reads text into the field of l. Empty text is no value.
-func (f *Field) Set(l *Line, text string) (err error) {
+func (f *Field) Set(l *Line, text string) error { return f.set(reflect.ValueOf(l), text) }
+
+func (f *Field) set(in reflect.Value, text string) (err error) {
 	if !f.IsText() {
 		text = strings.TrimSpace(text)
 	}
 	if text == "" {
 		return nil
 	}
-	switch to := reflect.ValueOf(l).Elem().FieldByIndex(f.index).Addr().Interface().(type) {
+	field := in.Elem().FieldByIndex(f.index)
+	if field.Kind() == reflect.Pointer {
+		field.Set(reflect.New(field.Type().Elem()))
+		field = field.Elem()
+	}
+	switch to := field.Addr().Interface().(type) {
 	case *string:
 		*to = text
 	case *bool:
@@ -69,14 +87,17 @@ func (f *Field) Set(l *Line, text string) (err error) {
 		err = parseWhole(text, to)
 	case *uint64:
 		err = parseWhole(text, to)
-	case **int64:
-		*to = new(int64)
-		err = parseWhole(text, *to)
+	case *int64:
+		err = parseWhole(text, to)
+	case *float64:
+		if *to, err = strconv.ParseFloat(text, 64); err != nil || math.IsNaN(*to) || math.IsInf(*to, 0) {
+			err = fmt.Errorf("%.40q is not a number such as 50 or 0.5", text)
+		}
 	case *timetext.Duration:
 		err = to.UnmarshalText([]byte(text))
-	case **timetext.Duration:
-		*to = new(timetext.Duration)
-		err = (*to).UnmarshalText([]byte(text))
+	case *Headers:
+		*to, err = parseHeaders(text)
+	case *[]string: // next_ticks, which follow from the other fields
 	case *[]byte:
 		*to, err = base64.StdEncoding.DecodeString(text)
 	default:

@@ -1,9 +1,6 @@
 package spelling
 
-import (
-	"github.com/timerd/timerd/client"
-	"github.com/timerd/timerd/internal/timetext"
-)
+import pb "github.com/timerd/timerd/api/timerd/v1"
 
 // A Firing is a timer that has come due.
 type Firing struct {
@@ -11,15 +8,17 @@ type Firing struct {
 	ID         string `json:"id"`
 	Generation uint64 `json:"generation,string"`
 	Deadline   string `json:"deadline"`
+	Tick       string `json:"tick,omitzero"`
 	Attempt    uint32 `json:"attempt"`
 	Missed     uint64 `json:"missed"`
 	Overdue    bool   `json:"overdue"`
 	Payload
+	Headers Headers `json:"headers,omitzero"`
 }
 
-// FiringOf spells f.
-func FiringOf(f *client.Firing) Firing {
-	return Firing{f.Queue, f.ID, f.Generation, timetext.Stamp(f.Deadline), f.Attempt, f.Missed, f.Overdue, PayloadOf(f.Payload)}
+// FiringOf spells a firing of queue.
+func FiringOf(queue string, f *pb.Firing) Firing {
+	return Firing{queue, f.Id, f.Generation, Stamp(f.DeadlineMs), Stamp(f.TickMs), f.Attempt, f.Missed, f.Overdue, PayloadOf(f.Payload), f.Headers}
 }
 
 // A Change is the result of scheduling, rescheduling or stopping a timer.
@@ -33,13 +32,19 @@ type Change struct {
 	Stopped    bool   `json:"stopped,omitzero"`
 }
 
-// ChangeOf spells the result of a call on one timer.
-func ChangeOf(queue, id string, r client.Result) Change {
-	c := Change{Queue: queue, ID: id, Outcome: r.Outcome.String(), Generation: r.Generation, Deadline: timetext.Stamp(r.Deadline), Stopped: r.Stopped}
-	if r.State != 0 {
-		c.State = r.State.String()
-	}
-	return c
+// ScheduledOf spells the result of scheduling a timer.
+func ScheduledOf(queue, id string, r *pb.ScheduleResponse) Change {
+	return Change{queue, id, Name(r.Previous), r.Generation, Stamp(r.DeadlineMs), Name(r.State), r.Stopped}
+}
+
+// RescheduledOf spells the result of moving a timer.
+func RescheduledOf(queue, id string, r *pb.RescheduleResponse) Change {
+	return Change{Queue: queue, ID: id, Outcome: Name(r.Outcome), Generation: r.Generation, Deadline: Stamp(r.DeadlineMs)}
+}
+
+// StoppedOf spells the result of stopping a timer.
+func StoppedOf(queue, id string, r *pb.StopResponse) Change {
+	return Change{Queue: queue, ID: id, Outcome: Name(r.Outcome)}
 }
 
 // A Pause says whether a queue is paused.
@@ -58,15 +63,19 @@ type Stats struct {
 
 // QueueStats counts a queue's timers.
 type QueueStats struct {
-	Queue         string `json:"queue"`
-	Pending       uint64 `json:"pending"`
-	Ready         uint64 `json:"ready"`
-	InFlight      uint64 `json:"in_flight"`
-	Dead          uint64 `json:"dead"`
-	Watchers      uint32 `json:"watchers"`
-	OldestReadyMs int64  `json:"oldest_ready_ms"`
-	Paused        bool   `json:"paused"`
-	TicksGivenUp  uint64 `json:"ticks_given_up"`
+	Queue          string   `json:"queue"`
+	Pending        uint64   `json:"pending"`
+	Ready          uint64   `json:"ready"`
+	InFlight       uint64   `json:"in_flight"`
+	Dead           uint64   `json:"dead"`
+	Watchers       uint32   `json:"watchers"`
+	OldestReadyMs  int64    `json:"oldest_ready_ms"`
+	Paused         bool     `json:"paused"`
+	TicksGivenUp   uint64   `json:"ticks_given_up"`
+	Throttled      bool     `json:"throttled"`
+	Ended          uint64   `json:"ended"`
+	ForgottenEarly uint64   `json:"forgotten_early"`
+	Settings       Settings `json:"settings"`
 }
 
 // ShardStats counts the entries of one heap.
@@ -87,18 +96,24 @@ type NodeStats struct {
 }
 
 // StatsOf spells stats.
-func StatsOf(stats *client.Stats) Stats {
+func StatsOf(stats *pb.StatsResponse) Stats {
 	s := Stats{MissingPartitions: stats.MissingPartitions}
 	for _, q := range stats.Queues {
-		s.Queues = append(s.Queues, QueueStats{
-			q.Queue, q.Pending, q.Ready, q.InFlight, q.Dead, q.Watchers, q.OldestReady.Milliseconds(), q.Paused, q.TicksGivenUp,
-		})
+		s.Queues = append(s.Queues, QueueStatsOf(q))
 	}
 	for _, shard := range stats.Shards {
-		s.Shards = append(s.Shards, ShardStats(shard))
+		s.Shards = append(s.Shards, ShardStats{shard.Shard, shard.Live, shard.Zombies})
 	}
-	for _, node := range stats.Nodes {
-		s.Nodes = append(s.Nodes, NodeStats(node))
+	for _, n := range stats.Nodes {
+		s.Nodes = append(s.Nodes, NodeStats{n.Address, n.Partitions, n.Acquired, n.Released, n.Lost, n.Error})
 	}
 	return s
+}
+
+// QueueStatsOf spells q.
+func QueueStatsOf(q *pb.QueueStats) QueueStats {
+	return QueueStats{
+		q.Queue, q.Pending, q.Ready, q.InFlight, q.Dead, q.Watchers, q.OldestReadyMs, q.Paused, q.TicksGivenUp,
+		q.Throttled, q.Ended, q.ForgottenEarly, SettingsOf(q.Settings),
+	}
 }

@@ -14,6 +14,8 @@ type Reader struct {
 	Zone  *time.Location   // of times that give no offset; with nil, they are refused
 	Order DateOrder        // of dates such as 03/04/2030
 	Now   func() time.Time // nil means time.Now
+	// EndOfDay reads a date alone as its last millisecond, for a bound that includes that day.
+	EndOfDay bool
 }
 
 var errNotATime = errors.New(`is not a time such as "2027-03-01 09:00", 2027-03-01T09:00:00Z, "tomorrow 09:00" or @1893456000`)
@@ -58,6 +60,9 @@ func (r Reader) parse(s string) (time.Time, error) {
 	dateText, clock, zoneText, ok := splitAtClock(s)
 	if !ok {
 		return time.Time{}, errNotATime
+	}
+	if r.EndOfDay && dateText == s {
+		clock = day - time.Millisecond
 	}
 	zone, abbreviation, err := r.zoneOf(zoneText)
 	if err != nil {
