@@ -2,6 +2,8 @@ package postgres
 
 import (
 	"context"
+	"fmt"
+	"sync"
 	"time"
 
 	"go.uber.org/atomic"
@@ -15,7 +17,9 @@ type Lease struct {
 	store    *Store
 	id       int64
 	duration time.Duration
-	state    atomic.Pointer[leaseState]
+
+	mu    sync.Mutex // orders the changes to state
+	state atomic.Pointer[leaseState]
 }
 
 // A leaseState is replaced after each try at a renewal.
@@ -38,49 +42,75 @@ func (s *Store) Register(ctx context.Context, address string, duration time.Dura
 	if err != nil {
 		return nil, err
 	}
-	l.setRenewed(sent)
+	l.state.Store(&leaseState{sent, make(chan struct{})})
 	return l, nil
 }
 
 // ID implements lease.Lease.
 func (l *Lease) ID() int64 { return l.id }
 
-// Renew implements lease.Lease.
+// Renew implements lease.Lease. It gives up early enough to try another connection before
+// the lease runs out. But it lets the statement go on, as a slow database is slower still to connect to.
 func (l *Lease) Renew(ctx context.Context, offer lease.Offer) error {
-	last, sent := l.state.Load().renewed, time.Now()
-	if last.IsZero() {
+	sent := time.Now()
+	if l.state.Load().renewed.IsZero() {
 		return lease.ErrEvicted
 	}
-	rows, err := l.exec(ctx, `UPDATE timerd_nodes SET renewals = renewals + 1, capacity = $2, willing = $3 WHERE id = $1`,
-		l.id, offer.Capacity, offer.Willing)
-	switch {
-	case err != nil:
-		l.setRenewed(last) // so that whoever waits sees how long the pause has become
-		return err
-	case rows == 0:
-		l.setRenewed(time.Time{})
-		return lease.ErrEvicted
+	impatient, cancel := context.WithTimeout(ctx, l.duration*2/3)
+	defer cancel()
+	result := make(chan error, 1)
+	l.store.background.Go(func() {
+		rows, err := l.exec(l.store.ctx, `UPDATE timerd_nodes SET renewals = renewals + 1, capacity = $2, willing = $3 WHERE id = $1`,
+			l.id, offer.Capacity, offer.Willing)
+		if err == nil && rows == 0 {
+			err = lease.ErrEvicted
+			l.end()
+		} else if err == nil {
+			l.extend(sent)
+		}
+		result <- err
+	})
+	var err error
+	select {
+	case err = <-result:
+	case <-impatient.Done():
+		err = fmt.Errorf("PostgreSQL is slow to renew the lease: %w", impatient.Err())
 	}
-	l.setRenewed(sent)
-	return nil
+	if err != nil {
+		l.extend(time.Time{}) // so that whoever waits sees how long the pause has become
+	}
+	return err
 }
 
 // Leave implements lease.Lease.
 func (l *Lease) Leave(ctx context.Context) error {
-	l.setRenewed(time.Time{})
+	l.end()
 	_, err := l.exec(ctx, `DELETE FROM timerd_nodes WHERE id = $1`, l.id)
 	return err
 }
 
-func (l *Lease) setRenewed(sent time.Time) {
-	if old := l.state.Swap(&leaseState{sent, make(chan struct{})}); old != nil {
-		close(old.replaced)
+// extend neither shortens the lease nor revives it, as answers can come in any order.
+func (l *Lease) extend(sent time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if last := l.state.Load().renewed; last.IsZero() || last.After(sent) {
+		sent = last
 	}
+	l.setRenewed(sent)
 }
 
-// exec gives up early enough to try another connection before the lease runs out.
+func (l *Lease) end() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.setRenewed(time.Time{})
+}
+
+func (l *Lease) setRenewed(sent time.Time) {
+	close(l.state.Swap(&leaseState{sent, make(chan struct{})}).replaced)
+}
+
 func (l *Lease) exec(ctx context.Context, sql string, args ...any) (rows int64, err error) {
-	ctx, cancel := context.WithTimeout(ctx, l.duration*2/3)
+	ctx, cancel := context.WithTimeout(ctx, l.store.timeout.Load())
 	defer cancel()
 	return l.store.transact(ctx, l.store.leasePool, statement{sql: sql, args: args})
 }

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -151,6 +152,24 @@ func TestALeaseThatRanOutLongAgoEndsItsLogsForGood(t *testing.T) {
 	check(t, node.Renew(t.Context(), lease.Offer{}))
 	check(t, node.Held())
 	expectError(t, log.Append(t.Context(), 2, nil), lease.ErrLapsed)
+}
+
+func TestARenewalThatIsAnsweredLateStillCounts(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Shared(t)
+	link := server.Proxy(t)
+	registered, err := mustOpen(t, pgtest.Via(server.Database(t), link.Addr())).Register(t.Context(), "node", 300*time.Millisecond, lease.Offer{})
+	check(t, err)
+	node := registered.(*Lease)
+	link.Blackhole()
+	sent := time.Now()
+	expectError(t, node.Renew(t.Context(), lease.Offer{}), context.DeadlineExceeded)
+	waiting, restored := node.state.Load(), time.Now()
+	link.Restore()
+	<-waiting.replaced
+	if renewed := node.state.Load().renewed; renewed.Before(sent) || !renewed.Before(restored) {
+		t.Errorf("the lease counts from %v, but the renewal was sent at %v", renewed, sent)
+	}
 }
 
 func TestARecordWhoseAnswerWasLostIsStoredOnce(t *testing.T) {

@@ -25,6 +25,8 @@ const (
 	maxReplays = 3
 	// Replays, and one each for appends, vacuum, surveys, truncation and acquisition.
 	maxConns = maxReplays + 5
+	// One for a renewal that hangs, and one for the next.
+	leaseConns = 2
 )
 
 // Options are optional.
@@ -81,7 +83,7 @@ func Open(ctx context.Context, url string, opts Options) (*Store, error) {
 	s.timeout.Store(cmp.Or(opts.Timeout, DefaultTimeout))
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	connector := newConnector(config, s.process)
-	s.pool, s.leasePool = newPool(connector, maxConns), newPool(connector, 1)
+	s.pool, s.leasePool = newPool(connector, maxConns), newPool(connector, leaseConns)
 	if err := s.prepareTables(ctx, searchPath, opts.Partitions); err != nil {
 		s.Close()
 		return nil, err
