@@ -3,7 +3,7 @@
 #   export POSTGRES_PASSWORD=$(openssl rand -hex 16)   # keep it: the volume remembers it
 #   docker compose -f deploy/compose/cluster.yaml up --build
 #
-# gRPC is on localhost:7070, :7170 and :7270, and each status page on the next port.
+# gRPC is on localhost:7070, :7170 and :7270, and each console on the next port.
 name: timerd-cluster
 
 include:

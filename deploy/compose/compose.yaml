@@ -2,7 +2,7 @@
 #
 #   docker compose -f deploy/compose/compose.yaml up --build
 #
-# gRPC is on localhost:7070, the status page on :7071, Prometheus on :9090 and Grafana on :3000.
+# gRPC is on localhost:7070, the console on :7071, Prometheus on :9090 and Grafana on :3000.
 name: timerd
 
 include:

@@ -22,7 +22,9 @@ groups:
           summary: Prometheus finds fewer timerd nodes than it did in the last hour.
 
       - alert: TimerdNoConsumer
-        expr: timerd_queue_oldest_ready_seconds > 60 and timerd_queue_watchers == 0 and timerd_queue_paused == 0
+        expr: |
+          timerd_queue_oldest_ready_seconds > 60 and timerd_queue_watchers == 0 and timerd_queue_paused == 0
+          unless timerd_queue_throttled == 1
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -30,7 +32,9 @@ groups:
 
       # This ignores watchers, so that a consumer that comes and goes cannot keep both alerts quiet.
       - alert: TimerdBacklog
-        expr: timerd_queue_oldest_ready_seconds > 300 and timerd_queue_paused == 0
+        expr: |
+          timerd_queue_oldest_ready_seconds > 300 and timerd_queue_paused == 0
+          unless timerd_queue_throttled == 1
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -308,3 +308,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, instance: a, reason: DISK_FULL}
             exp_annotations: {summary: "a is refusing calls with DISK_FULL."}
+
+  - name: a queue that its own limit holds back is not behind
+    interval: 1m
+    input_series:
+      - {series: 'timerd_queue_oldest_ready_seconds{queue="limited"}', values: 0+60x20}
+      - {series: 'timerd_queue_watchers{queue="limited"}', values: 0x20}
+      - {series: 'timerd_queue_paused{queue="limited"}', values: 0x20}
+      - {series: 'timerd_queue_throttled{queue="limited"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: TimerdNoConsumer, eval_time: 15m, exp_alerts: []}
+      - {alertname: TimerdBacklog, eval_time: 15m, exp_alerts: []}
