@@ -28,12 +28,6 @@ func (n *Node) Describe(req *pb.GetRequest) (*pb.GetResponse, Commit, *refusal.E
 	return found, tx.end(), err
 }
 
-// Get is Describe without the next ticks.
-func (n *Node) Get(req *pb.GetRequest) (*pb.Timer, Commit, *refusal.Error) {
-	resp, commit, err := n.Describe(req)
-	return resp.GetTimer(), commit, err
-}
-
 // describe copies all that restore needs to make the timer again.
 func (tx *txn) describe(k *key, withPayload bool) *pb.Timer {
 	f, d := &k.t.Value, k.detailsOf(k.t)
