@@ -18,7 +18,7 @@ import (
 )
 
 // MaxUnauthenticated is how many of a port's connections may stay, beyond the limit, without having made
-// an authenticated call. Past it the oldest gives way to a new one. So those without credentials keep
+// an authenticated call. Past it an old one gives way to a new one. So those without credentials keep
 // nobody out, and a client over the limit still gets far enough to be told why.
 const MaxUnauthenticated = 128
 
@@ -28,7 +28,8 @@ type Port int
 const (
 	// APIPort takes any number of unauthenticated connections while there is room, as when all clients reconnect.
 	APIPort Port = iota
-	// WebPort never takes more than MaxUnauthenticated, as probes and scrapers may reach it from anywhere.
+	// WebPort keeps them within a quarter of the memory for being open, and out of the timers',
+	// as probes and scrapers may reach it from anywhere.
 	WebPort
 )
 
@@ -51,6 +52,7 @@ type Conn struct {
 	anonymous atomic.Int64
 	reads     atomic.Uint64
 	admitted  atomic.Bool
+	busy      atomic.Bool
 	isPeer    atomic.Bool
 	chain     atomic.Pointer[[]*x509.Certificate]
 
@@ -79,11 +81,28 @@ func (c *Controller) Connect(raw net.Conn, port Port) *Conn {
 	defer c.mu.Unlock()
 	line := &c.unauthenticated[port]
 	c.conns[conn], conn.port, conn.inLine = struct{}{}, port, line.PushBack(conn)
-	if line.Len() > MaxUnauthenticated && (port == WebPort || len(c.conns) > c.limits.Connections+MaxUnauthenticated || !c.hasFree(0)) {
-		c.remove(line.Front().Value.(*Conn))
+	overShare := port == WebPort && int64(line.Len())*c.connCost > c.limits.OpenShare()/4
+	if line.Len() > MaxUnauthenticated && (overShare || len(c.conns) > c.limits.Connections+MaxUnauthenticated || !c.hasFree(0)) {
+		c.remove(conn.displaces(line))
 	}
 	return conn
 }
+
+// displaces picks one of the oldest in line to make room for conn. It prefers one from the same
+// host, so that a flood pushes out its own connections, and not a probe's or a scrape under way.
+func (conn *Conn) displaces(line *list.List) *Conn {
+	host, e := conn.ip(), line.Front()
+	for range MaxUnauthenticated / 2 {
+		if old := e.Value.(*Conn); old.ip().Equal(host) && !old.busy.Load() {
+			return old
+		}
+		e = e.Next()
+	}
+	return line.Front().Value.(*Conn)
+}
+
+// SetBusy says whether conn is being answered, though it needed no credentials.
+func (conn *Conn) SetBusy(busy bool) { conn.busy.Store(busy) }
 
 // Internal stands in for a connection, for callers inside the process. It lasts as long as c.
 func (c *Controller) Internal() *Conn {
@@ -158,7 +177,9 @@ func (c *Controller) HangUpIf(unwanted func(*Conn) bool) {
 }
 
 // Host is the client's IP address.
-func (conn *Conn) Host() string { return conn.raw.RemoteAddr().(*net.TCPAddr).IP.String() }
+func (conn *Conn) Host() string { return conn.ip().String() }
+
+func (conn *Conn) ip() net.IP { return conn.raw.RemoteAddr().(*net.TCPAddr).IP }
 
 // SetCertificates notes what the client showed in its TLS handshake.
 func (conn *Conn) SetCertificates(chain []*x509.Certificate) { conn.chain.Store(&chain) }
