@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -27,7 +28,7 @@ const (
 // its timers in DefaultDataDir.
 type Config struct {
 	Listen string // the gRPC address
-	HTTP   string // the address for metrics, probes and the status page; none if empty
+	HTTP   string // the address for the HTTP API, metrics, probes and the console; none if empty
 	Pprof  bool   // serve profiles there too
 
 	// At most one of these says where timers are kept.
@@ -50,6 +51,8 @@ type Config struct {
 	Insecure    bool   // listen beyond loopback, and reach PostgreSQL, even without encryption or authentication
 
 	KeepEnded time.Duration // how long ended timers are remembered, in queues that do not say
+
+	WebhookAllow []netip.Prefix // addresses that webhooks may dial, besides public ones
 
 	Shards int // one for each P if zero
 	Limits Limits

@@ -46,9 +46,12 @@ func TestConformance(t *testing.T) {
 // A storeKind returns the nodes of a new, empty store.
 type storeKind func(*testing.T) []service.Config
 
-func runConformance(t *testing.T, kind storeKind) {
+func runConformance(t *testing.T, kind storeKind, except ...string) {
 	shared := newConformance(t, kind, nil).deploy(service.Limits{}).nodes
 	for method := range reflect.TypeFor[*conformance]().Methods() {
+		if slices.Contains(except, method.Name) {
+			continue
+		}
 		t.Run(method.Name, func(t *testing.T) {
 			t.Parallel()
 			method.Func.Interface().(func(*conformance))(newConformance(t, kind, shared))
@@ -98,7 +101,7 @@ func (c *conformance) deploy(limits service.Limits, adjust ...func(service.Confi
 func (c *conformance) start(node int) {
 	server, err := service.Start(context.Background(), c.configs[node])
 	c.ok(err)
-	conn, err := grpc.NewClient(server.Addr(), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := grpc.NewClient(server.Addr(), append(overHTTP(server.HTTPAddr()), grpc.WithTransportCredentials(insecure.NewCredentials()))...)
 	c.ok(err)
 	c.t.Cleanup(func() {
 		_ = conn.Close()

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/netip"
+	"slices"
 	"sync"
 
 	"github.com/dustin/go-humanize"
@@ -17,7 +19,9 @@ import (
 	"github.com/timerd/timerd/internal/core/queue"
 	"github.com/timerd/timerd/internal/front/console"
 	"github.com/timerd/timerd/internal/front/grpcapi"
+	"github.com/timerd/timerd/internal/front/httpapi"
 	"github.com/timerd/timerd/internal/front/web"
+	"github.com/timerd/timerd/internal/front/webhook"
 	"github.com/timerd/timerd/internal/gateway"
 	"github.com/timerd/timerd/internal/memory"
 	"github.com/timerd/timerd/internal/telemetry"
@@ -36,6 +40,7 @@ type Server struct {
 	node    *queue.Node
 	gateway *gateway.Gateway
 	grpc    *grpcapi.Server
+	hooks   *webhook.Sender
 	web     *web.Server // nil without Config.HTTP
 
 	listener, httpListener net.Listener
@@ -115,6 +120,9 @@ func (s *Server) buildFront(guard *access.Guard) {
 	s.gateway = gateway.New(cfg)
 	s.metrics.AddClients(cfg.Admission)
 	s.grpc = grpcapi.New(grpcapi.Config{Gateway: s.gateway, Metrics: s.metrics, Logger: s.log, Clustered: s.cfg.Postgres != "", Fail: s.failOn})
+	s.hooks = webhook.Start(webhook.Config{
+		Gateway: s.gateway, Webhooks: s.node.Webhooks, Allow: s.webhookAddresses(guard), Metrics: s.metrics.AddWebhooks(), Logger: s.log,
+	})
 	if s.httpListener == nil {
 		return
 	}
@@ -123,6 +131,7 @@ func (s *Server) buildFront(guard *access.Guard) {
 		Alive: func() bool { return s.failed.Err() == nil }, Ready: s.grpc.Healthy,
 		Exposed: s.hidesTimers(s.httpListener.Addr()),
 	})
+	httpapi.Register(s.web, s.metrics)
 	s.web.Handle("GET /", console.New(s.web, s.gateway, s.set))
 }
 
@@ -154,6 +163,16 @@ func (s *Server) checkExposure(guard *access.Guard, bound net.Addr) error {
 // hidesTimers is the same rule for the HTTP port, which may listen anywhere for the sake of probes and metrics.
 func (s *Server) hidesTimers(bound net.Addr) bool {
 	return !s.cfg.Insecure && s.gateway.Guard().Lacks(bound) != ""
+}
+
+// webhookAddresses are those that webhooks may dial, besides public ones. Loopback
+// is among them if whoever can set a webhook could call it anyway.
+func (s *Server) webhookAddresses(guard *access.Guard) []netip.Prefix {
+	beyondLoopback := func(l net.Listener) bool { return l != nil && !l.Addr().(*net.TCPAddr).IP.IsLoopback() }
+	if guard.HasTokens() || beyondLoopback(s.listener) || beyondLoopback(s.httpListener) {
+		return s.cfg.WebhookAllow
+	}
+	return slices.Concat(s.cfg.WebhookAllow, webhook.Loopback)
 }
 
 func (s *Server) closeListeners() {
@@ -218,10 +237,11 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	s.shutdown.Do(func() {
 		s.grpc.Leave()
 		s.store.handOver()
+		s.hooks.Stop(ctx)
 		s.gateway.Drain()
 		s.grpc.Stop(ctx)
 		if s.web != nil {
-			s.web.Close()
+			s.web.Stop(ctx)
 		}
 		s.running.Wait()
 		s.node.Close()

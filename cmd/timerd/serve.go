@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"net/netip"
 	"os"
 	"time"
 
@@ -17,7 +18,7 @@ import (
 
 type serveCmd struct {
 	Listen string `default:"127.0.0.1:7070" help:"Address of the gRPC API."`
-	HTTP   string `name:"http" default:"127.0.0.1:7071" help:"Address of /metrics, the probes and the status page; empty for none."`
+	HTTP   string `name:"http" default:"127.0.0.1:7071" help:"Address of the HTTP API, /metrics, the probes and the console; empty for none."`
 	Pprof  bool   `help:"Serve Go profiles at /debug/pprof/."`
 
 	Data       string        `group:"Storage" placeholder:"DIR" help:"Keep timers in this directory (default: timerd-data)."`
@@ -35,8 +36,10 @@ type serveCmd struct {
 	Tokens      string `group:"Access" placeholder:"FILE" help:"Require bearer tokens from this file, with lines such as 'TOKEN schedule,consume orders.*'."`
 	Insecure    bool   `group:"Access" help:"Listen beyond loopback even without encryption or authentication, and allow an unverified link to PostgreSQL."`
 
+	WebhookAllow []netip.Prefix `group:"Access" placeholder:"CIDR" help:"Let webhooks call these addresses, such as 10.20.0.0/16, as well as public ones."`
+
 	MaxMemory      byteSize `group:"Limits" placeholder:"SIZE" help:"Most memory for timers, such as 2GiB (default: 70% of the cgroup or machine)."`
-	MaxConnections int      `group:"Limits" placeholder:"N" help:"Most gRPC connections (default: follows --max-memory)."`
+	MaxConnections int      `group:"Limits" placeholder:"N" help:"Most connections (default: follows --max-memory)."`
 	MaxStreams     int      `group:"Limits" placeholder:"N" help:"Most open streams and calls under way (default: follows --max-memory)."`
 	MaxID          int      `group:"Limits" name:"max-id" default:"256" help:"Longest id, in bytes."`
 	MaxQueueName   int      `group:"Limits" default:"128" help:"Longest queue name, in bytes."`
@@ -77,7 +80,7 @@ func (c *serveCmd) Run(ctx context.Context) error {
 		Listen: c.Listen, HTTP: c.HTTP, Pprof: c.Pprof,
 		DataDir: c.Data, Memory: c.Memory, Postgres: c.Postgres, Advertise: c.Advertise, Partitions: c.Partitions, Lease: c.Lease,
 		TLSCert: c.TLSCert, TLSKey: c.TLSKey, TLSClientCA: c.TLSClientCA, TLSPeerCA: c.TLSPeerCA, TLSPeerName: c.TLSPeerName,
-		Tokens: c.Tokens, Insecure: c.Insecure,
+		Tokens: c.Tokens, Insecure: c.Insecure, WebhookAllow: c.WebhookAllow,
 		Limits: service.Limits{
 			ID: c.MaxID, QueueName: c.MaxQueueName, Payload: int(c.MaxPayload), Batch: c.MaxBatch, Queues: c.MaxQueues,
 			Memory: int64(c.MaxMemory), Connections: c.MaxConnections, Streams: c.MaxStreams,

@@ -26,6 +26,7 @@ type Metrics struct {
 	registry *prometheus.Registry
 	commits  commits
 	calls    calls
+	webhooks Webhooks
 	node     *queue.Node
 	labels   sync.Map // the *queueLabels of each *access.Grant that scrapes
 }
@@ -52,7 +53,10 @@ func (m *Metrics) Handler(grantOf func(*http.Request) *access.Grant) http.Handle
 		}
 		defer scrapes.Release(1)
 		labels, ofQueues := m.labelsFor(grantOf(r)), prometheus.NewRegistry()
-		ofQueues.MustRegister(collector(func(out output) { labels.collect(out, m.node) }))
+		ofQueues.MustRegister(collector(func(out output) {
+			labels.collect(out, m.node)
+			m.webhooks.collect(out, labels.mayName)
+		}))
 		promhttp.HandlerFor(prometheus.Gatherers{m.registry, ofQueues}, promhttp.HandlerOpts{}).ServeHTTP(w, r)
 	}
 }

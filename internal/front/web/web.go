@@ -20,6 +20,12 @@ import (
 	"github.com/timerd/timerd/internal/telemetry"
 )
 
+// How long a client has to send a request, and to read the reply.
+const (
+	ReadTimeout  = 10 * time.Second
+	WriteTimeout = 30 * time.Second
+)
+
 // Config is what a Server is built from.
 type Config struct {
 	Gateway *gateway.Gateway
@@ -35,8 +41,9 @@ type Config struct {
 // A Server is the HTTP port. Add handlers to it before Serve.
 type Server struct {
 	*http.ServeMux
-	cfg  Config
-	http *http.Server
+	cfg     Config
+	http    *http.Server
+	origins http.CrossOriginProtection
 }
 
 // New returns a Server with the probes and metrics.
@@ -44,7 +51,7 @@ func New(cfg Config) *Server {
 	s := &Server{ServeMux: http.NewServeMux(), cfg: cfg}
 	s.Handle("GET /healthz", probe(cfg.Alive, "failed"))
 	s.Handle("GET /readyz", probe(cfg.Ready, "not ready"))
-	s.Handle("GET /metrics", cfg.Metrics.Handler(s.scraperGrant))
+	s.Handle("GET /metrics", keepOpen(cfg.Metrics.Handler(s.scraperGrant)))
 	if cfg.Pprof {
 		s.Handle("GET /debug/pprof/", s.forAdmins(pprof.Index))
 		s.Handle("GET /debug/pprof/profile", s.forAdmins(pprof.Profile))
@@ -52,13 +59,13 @@ func New(cfg Config) *Server {
 	}
 	s.http = &http.Server{
 		Handler: s.ServeMux, ConnContext: withConn,
-		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 32 << 10,
+		ReadTimeout: ReadTimeout, WriteTimeout: WriteTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 32 << 10,
 		ErrorLog: slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelDebug), // failed handshakes, which anyone can cause
 	}
 	return s
 }
 
-// Serve answers requests until Close, and then returns nil.
+// Serve answers requests until Stop, and then returns nil.
 func (s *Server) Serve(l net.Listener) error {
 	l = counted{l, s.cfg.Gateway.Admission()}
 	if guard := s.cfg.Gateway.Guard(); guard.HasTLS() {
@@ -71,8 +78,15 @@ func (s *Server) Serve(l net.Listener) error {
 	return nil
 }
 
-// Close closes the listener and every connection.
-func (s *Server) Close() { _ = s.http.Close() }
+// Stop answers the requests under way, whose waits the gateway must have ended. Once ctx ends, it cuts off the rest.
+func (s *Server) Stop(ctx context.Context) {
+	// net/http would wait five seconds for a connection that has sent nothing, as browsers' spares have not.
+	s.cfg.Gateway.Admission().HangUpIf(func(c *admission.Conn) bool { return c.Reads() == 0 })
+	ctx, cancel := context.WithTimeout(ctx, ReadTimeout)
+	defer cancel()
+	_ = s.http.Shutdown(ctx)
+	_ = s.http.Close()
+}
 
 // counted has each connection counted.
 type counted struct {
@@ -95,6 +109,18 @@ func withConn(ctx context.Context, conn net.Conn) context.Context {
 		conn = secured.NetConn()
 	}
 	return context.WithValue(ctx, connKey{}, conn)
+}
+
+func connOf(r *http.Request) *admission.Conn { return r.Context().Value(connKey{}).(*admission.Conn) }
+
+// keepOpen keeps a flood of new connections from pushing this one out in mid-reply.
+func keepOpen(next http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		connOf(r).SetBusy(true)
+		defer connOf(r).SetBusy(false)
+		next(w, r)
+		_ = http.NewResponseController(w).Flush()
+	}
 }
 
 func probe(ok func() bool, otherwise string) http.HandlerFunc {
