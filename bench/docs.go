@@ -37,6 +37,7 @@ func writeDocs() error {
 	for section, table := range map[string]*excerpt{
 		"daemon":  daemonTable(saved["shapes"], saved["daemon"], saved["wide"]),
 		"cluster": clusterTable(saved["cluster"]),
+		"http":    httpTable(saved["http"]),
 		"scaling": scalingTable(saved["scaling"]),
 		"rivals":  rivalsTable(saved["rivals"]),
 	} {

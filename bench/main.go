@@ -22,7 +22,7 @@ import (
 )
 
 type options struct {
-	Suites []string `arg:"" optional:"" default:"daemon" enum:"daemon,shapes,scaling,wide,rivals,cluster,million,docs" help:"Any of ${enum}. The last only rewrites the docs from saved results."`
+	Suites []string `arg:"" optional:"" default:"daemon" enum:"daemon,shapes,scaling,wide,rivals,cluster,http,million,docs" help:"Any of ${enum}. The last only rewrites the docs from saved results."`
 
 	Rows    []string `help:"Run only these rows: see below."`
 	Systems []string `default:"stubs,client,valkey,beanstalkd,ceiling" enum:"stubs,client,valkey,beanstalkd,ceiling" help:"Run only these: timerd through stubs or its Go client, the peers, and the do-nothing server."`
@@ -55,6 +55,7 @@ var suites = []suite{
 	{"wide", 1, wideRows(), (*run).wide},
 	{"rivals", 3, rivalRows, (*run).rivals},
 	{"cluster", 5, clusterRows, (*run).cluster},
+	{"http", 5, httpRows, (*run).overHTTP},
 	{"million", 1, nil, (*run).million},
 }
 
@@ -140,6 +141,7 @@ func main() {
 	// The load generator shares the machine with the server, so it trades memory for CPU.
 	debug.SetGCPercent(800)
 	ceiling.ServeIfAsked()
+	ceiling.ServeHTTPIfAsked()
 	var o options
 	cli := kong.Parse(&o, kong.Name("bench"), kong.Description("Measure timerd against its peers."))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
