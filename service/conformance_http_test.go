@@ -130,6 +130,8 @@ func (h httpNode) intercept(ctx context.Context, name string, req, resp any, con
 	switch req := req.(type) {
 	case *pb.ScheduleRequest:
 		in["if_exists"] = cmp.Or(in["if_exists"], "fail")
+	case *pb.PurgeRequest:
+		delete(in, "caller") // which gRPC ignores, and HTTP does not have
 	case *pb.PauseRequest:
 		in["paused"] = req.Paused
 	case *pb.AckRequest, *pb.ExtendRequest, *pb.ReleaseRequest:

@@ -14,8 +14,10 @@ import (
 )
 
 const (
-	// answerTime is how long an answer may take, as it does while its partition finds a new owner.
-	answerTime = 10 * time.Second
+	// ackTimeout is extended while a request lasts. It is short, as it is how long
+	// the firings of a node that died can wait, if they were moving between owners.
+	ackTimeout  = 10 * time.Second
+	extendEvery = ackTimeout / 4
 	// rewatchPause follows a watch that was refused or broken.
 	rewatchPause = 100 * time.Millisecond
 )
@@ -75,8 +77,7 @@ func (c *consumer) watch(ctx context.Context) error {
 	ctx, interrupt := context.WithCancelCause(ctx)
 	defer interrupt(errInterrupted)
 	// No more are taken than can be sent at once, so a Stop is in time until the request leaves.
-	// The ack timeout covers a wait for a slot, the request and the answer.
-	req := &pb.WatchRequest{Queue: c.queue, MaxInFlight: uint32(c.endpoint.concurrency), AckTimeoutMs: (2*c.endpoint.timeout + answerTime).Milliseconds()}
+	req := &pb.WatchRequest{Queue: c.queue, MaxInFlight: uint32(c.endpoint.concurrency), AckTimeoutMs: ackTimeout.Milliseconds()}
 	if !c.health.beginWatch(interrupt, time.Now()) {
 		req.MaxInFlight = 1
 		var probe *pb.Firing
@@ -110,6 +111,7 @@ func copyOf(f *pb.Firing) *pb.Firing {
 func (c *consumer) deliver(watching context.Context, f *pb.Firing) {
 	receipt := &pb.Receipt{Id: f.Id, Generation: f.Generation, Delivery: f.Delivery}
 	release := &pb.ReleaseRequest{Queue: c.queue, Receipts: []*pb.Receipt{receipt}}
+	defer c.keepExtending(release.Receipts)()
 	pool := c.awaitSlot(watching)
 	if pool == nil {
 		answer(c, batch.Releases, release)
@@ -135,19 +137,34 @@ func (c *consumer) deliver(watching context.Context, f *pb.Firing) {
 	}
 }
 
+// keepExtending keeps a delivery ours until stop is called. It starts no goroutine for one that is quick.
+func (c *consumer) keepExtending(receipts []*pb.Receipt) (stop func()) {
+	stopped := make(chan struct{})
+	first := time.AfterFunc(extendEvery, func() {
+		for {
+			answer(c, batch.Extends, &pb.ExtendRequest{Queue: c.queue, Receipts: receipts})
+			select {
+			case <-time.After(extendEvery):
+			case <-stopped:
+				return
+			}
+		}
+	})
+	return func() {
+		first.Stop()
+		close(stopped)
+	}
+}
+
 // awaitSlot takes a token of c.slots, and one of the pool that it returns, unless that is nil. It seldom waits:
 // only for requests that outlast their watch or their timer, or while all of the node's webhooks are busy.
 func (c *consumer) awaitSlot(watching context.Context) (pool chan struct{}) {
 	if watching.Err() != nil {
 		return nil
 	}
-	patience := time.NewTimer(c.endpoint.timeout)
-	defer patience.Stop()
 	select {
 	case c.slots <- struct{}{}:
 	case <-watching.Done():
-		return nil
-	case <-patience.C:
 		return nil
 	}
 	select {
@@ -156,7 +173,6 @@ func (c *consumer) awaitSlot(watching context.Context) (pool chan struct{}) {
 	case c.shared <- struct{}{}:
 		return c.shared
 	case <-watching.Done():
-	case <-patience.C:
 	}
 	<-c.slots
 	return nil
@@ -174,7 +190,7 @@ func (c *consumer) record(f *pb.Firing, failed *failure, took time.Duration) {
 
 // answer tries for a while. If it gives up, the firing is sent again, as any consumer's would be.
 func answer[Item, Answer any](c *consumer, op *batch.Op[Item, Answer], item *Item) {
-	ctx, cancel := context.WithTimeout(context.Background(), answerTime)
+	ctx, cancel := context.WithTimeout(context.Background(), ackTimeout)
 	defer cancel()
 	for {
 		_, refused := gateway.Do(ctx, c.call, op, item)
@@ -183,7 +199,7 @@ func answer[Item, Answer any](c *consumer, op *batch.Op[Item, Answer], item *Ite
 		}
 		passing := refused.Reason == pb.ReasonNotServing || refused.Reason == pb.ReasonOutcomeUnknown
 		if sleep(ctx, rewatchPause); !passing || ctx.Err() != nil || c.sending.Err() != nil {
-			c.cfg.Gateway.Admission().Warn("a webhook's result was not recorded, so its firing will be sent again", "queue", c.queue, "error", refused)
+			c.cfg.Gateway.Admission().Warn("a webhook could not answer a firing, which may be sent again", "queue", c.queue, "error", refused)
 			return
 		}
 	}

@@ -190,6 +190,15 @@ func TestAHangingEndpointHoldsOnlyItsOwnFirings(t *testing.T) {
 	r.require(len(well.got) == 192, "%d requests", len(well.got))
 }
 
+func TestASlowReplyOutlastsTheAckTimeout(t *testing.T) {
+	r := newRig(t, service.Config{})
+	to := r.receiver(func(http.ResponseWriter, *http.Request) { time.Sleep(10*time.Second + 500*time.Millisecond) })
+	r.configure("q", `{"webhook": {"url": %q}}`, to.url)
+	r.schedule("q", 1)
+	r.awaitEmpty("q")
+	r.require(len(to.got) == 1, "it was sent %d times", len(to.got))
+}
+
 func TestTheQueuesRateApplies(t *testing.T) {
 	r := newRig(t, service.Config{})
 	to := r.receiver(accept)
