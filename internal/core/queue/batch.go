@@ -70,7 +70,7 @@ func applyList[Item aTimer, Answer any](tx *txn, resp *pb.BatchResponse, list ba
 	earlier := len(resp.Errors)
 	for start := 0; start < len(items); start += window {
 		fail := func(i int, err *refusal.Error) { resp.Errors = append(resp.Errors, err.Item(list.Name(), start+i)) }
-		tx.targets = tx.targets[:0]
+		tx.targets = slices.Grow(tx.targets[:0], min(window, len(items)))
 		checked := "" // items mostly come in runs of one queue
 		for i, item := range items[start:min(start+window, len(items))] {
 			var t target

@@ -71,11 +71,11 @@ func (tx *txn) declare(origin int64, req *pb.ScheduleRequest) (decl declaration,
 	if req.Options == nil && len(req.Headers) == 0 {
 		return decl, err
 	}
-	if refused := cmp.Or(tx.checkOptions(req.Options), checkNewPeriod(req.Options), checkHeaders(req.Headers)); refused != nil {
+	if refused := cmp.Or(tx.checkOptions(req.Options), checkNewPeriod(req.Options), tx.readHeaders(req.Headers)); refused != nil {
 		return decl, refused
 	}
 	d := &tx.declared
-	*d = record.Details{Options: tx.optionsOf(req.Options, req.Headers)}
+	*d = record.Details{Options: tx.optionsOf(req.Options)}
 	decl.details, decl.priority = d, record.Flags(req.Options.GetPriority())
 	if d.Repeats() && (err == nil || err == errNoDeadline) {
 		return decl, tx.firstTick(origin, req, &decl, err == nil)

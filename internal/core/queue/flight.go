@@ -1,6 +1,8 @@
 package queue
 
 import (
+	"math"
+	"math/bits"
 	"time"
 
 	"github.com/timerd/timerd/shard"
@@ -30,9 +32,10 @@ type holding struct {
 
 // flights is a stripe's flights. Place 0 stands for none.
 type flights struct {
-	all    []flight
-	vacant uint32 // the first of a chain through next
-	used   int
+	all       []flight
+	taken     []uint64 // a bit for each place
+	fullWords int      // taken begins with at least this many that have no vacant place
+	used      int
 }
 
 // keptFlights is how many places an idle stripe with a watcher holds on to.
@@ -131,13 +134,22 @@ func (tx *txn) renewSince(h *holding, since int64) {
 	tx.maybeArmExpiry(h)
 }
 
+// add takes the lowest vacant place, so that one Take's flights lie together
+// and share no cache line with another P's (BenchmarkTakeAndAckParallel).
 func (fs *flights) add(f flight) uint32 {
-	i := fs.vacant
-	if i != 0 {
-		fs.vacant = fs.all[i].next
-	} else {
-		i = uint32(max(len(fs.all), 1))
-		fs.all = append(fs.all, make([]flight, int(i)+1-len(fs.all))...)
+	if fs.all == nil {
+		fs.all, fs.taken = make([]flight, 1), []uint64{1}
+	}
+	for fs.taken[fs.fullWords] == math.MaxUint64 {
+		if fs.fullWords++; fs.fullWords == len(fs.taken) {
+			fs.taken = append(fs.taken, 0)
+		}
+	}
+	bit := bits.TrailingZeros64(^fs.taken[fs.fullWords])
+	fs.taken[fs.fullWords] |= 1 << bit
+	i := uint32(64*fs.fullWords + bit)
+	if int(i) == len(fs.all) {
+		fs.all = append(fs.all, flight{})
 	}
 	fs.used++
 	fs.all[i] = f
@@ -148,7 +160,8 @@ func (fs *flights) add(f flight) uint32 {
 func (fs *flights) remove(i uint32) flight {
 	fs.unlink(i)
 	removed := fs.all[i]
-	fs.all[i], fs.vacant = flight{next: fs.vacant}, i
+	fs.all[i], fs.fullWords = flight{}, min(fs.fullWords, int(i/64))
+	fs.taken[i/64] &^= 1 << (i % 64)
 	if fs.used--; fs.used == 0 && len(fs.all) > keptFlights {
 		*fs = flights{}
 	}

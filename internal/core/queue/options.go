@@ -13,9 +13,8 @@ import (
 	"github.com/timerd/timerd/internal/refusal"
 )
 
-// optionsOf returns options that are good until its next call.
-func (tx *txn) optionsOf(o *pb.Options, headers map[string]string) record.Options {
-	tx.headers = record.AppendHeaders(tx.headers[:0], headers)
+// optionsOf returns o with the headers that readHeaders last read.
+func (tx *txn) optionsOf(o *pb.Options) record.Options {
 	if o == nil {
 		return record.Options{Headers: record.View(tx.headers)}
 	}
@@ -51,8 +50,10 @@ func addHeaders(to map[string]string, encoded []byte) map[string]string {
 	return to
 }
 
-func checkHeaders(headers map[string]string) *refusal.Error {
+// readHeaders checks headers and encodes them into tx, in one pass, as starting on a map is slow.
+func (tx *txn) readHeaders(headers map[string]string) *refusal.Error {
 	size := 0
+	tx.headers = tx.headers[:0]
 	for key, value := range headers {
 		switch size += len(key) + len(value); {
 		case key == "":
@@ -61,6 +62,8 @@ func checkHeaders(headers map[string]string) *refusal.Error {
 			return refusal.Invalid("header %.40q is not UTF-8", key)
 		case !printableASCII(key) && strings.ContainsFunc(key, unicode.IsControl):
 			return refusal.Invalid("the name of header %.40q has a control character", key)
+		case size <= pb.MaxHeaders:
+			tx.headers = record.AppendPair(tx.headers, key, value)
 		}
 	}
 	if size > pb.MaxHeaders {

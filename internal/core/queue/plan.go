@@ -166,9 +166,10 @@ func (tx *txn) eachTarget(targets []target, visit func(i int, k *key)) {
 				}
 			}
 			tx.prefetch(keys)
+			var visited hashSet
 			for i, item := range items {
 				if k := &keys[i]; k.table != nil {
-					k.find()
+					k.confirm(visited.add(k.hash))
 					visit(int(item), k)
 				}
 			}

@@ -5,13 +5,10 @@ import "github.com/timerd/timerd/internal/core/index"
 // At a million timers, cache misses are most of the cost of a call. These
 // functions load what many timers will need, a level at a time, so that the misses overlap.
 
-// prefetch loads what finding each key will read.
+// prefetch loads what finding each key will read, and gives each the first timer with its hash, for confirm.
 func (tx *txn) prefetch(keys []key) {
-	if len(keys) < 2 {
-		return
-	}
 	sum := tx.prefetched
-	// The fewer instructions there are between two loads, the more of them overlap.
+	// The fewer instructions there are between two loads, the more of them overlap (BenchmarkStop).
 	var first, last [stride]*index.Entry
 	near := 0
 	for i := range keys {
@@ -23,26 +20,45 @@ func (tx *txn) prefetch(keys []key) {
 	for i := range near {
 		sum += byte(*first[i] + *last[i])
 	}
-	var found [stride]*timer
 	for i := range keys {
 		if k := &keys[i]; k.table != nil {
 			for ref := range k.index.Find(k.indexHash()) {
-				found[i] = k.timer(ref)
+				k.ref = ref
 				break
 			}
 		}
 	}
-	for _, t := range found[:len(keys)] {
-		if t != nil {
-			sum += loadTimer(t)
+	for i := range keys {
+		if k := &keys[i]; k.ref != 0 {
+			k.t = k.timer(k.ref)
+			sum += loadTimer(k.t)
 		}
 	}
-	for i, t := range found[:len(keys)] {
-		if t != nil {
-			sum += keys[i].loadData(t)
+	for i := range keys {
+		if k := &keys[i]; k.t != nil {
+			sum += k.loadData(k.t)
 		}
 	}
 	tx.prefetched = sum
+}
+
+// confirm is find for a key that has been prefetched. Since then any timer may
+// have been removed, but k's can have been added only if its hash has been visited.
+func (k *key) confirm(visited bool) {
+	if k.t == nil && !visited || k.t != nil && k.t.Value.state() != absent && k.idOf(k.t) == k.id {
+		return
+	}
+	k.ref, k.t = 0, nil
+	k.find()
+}
+
+// A hashSet can mistake a new hash for one that it has, and never the reverse.
+type hashSet [32]uint64
+
+func (s *hashSet) add(hash uint32) (had bool) {
+	word, bit := &s[hash/64%uint32(len(s))], uint64(1)<<(hash%64)
+	had, *word = *word&bit != 0, *word|bit
+	return had
 }
 
 // prefetchReady loads what delivering some entries of s will read.
@@ -70,7 +86,8 @@ func (tb *table) loadData(t *timer) byte {
 	cell := tb.bytes.Get(t.Value.data)
 	sum := cell[0] + cell[min(len(cell)-1, 63)]
 	if t.Value.details != 0 {
-		sum += tb.bytes.Get(t.Value.details)[0]
+		cell = tb.bytes.Get(t.Value.details)
+		sum += cell[0] + cell[min(len(cell)-1, 63)]
 	}
 	return sum
 }

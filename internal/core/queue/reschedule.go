@@ -38,6 +38,11 @@ func (tx *txn) moved(k *key, due deadline, keepPhase bool) record.Status {
 	if f.details == 0 {
 		return tx.arm(k, due, kept, nil)
 	}
+	if encoded := k.encodedDetails(k.t); record.HasOnlyHeaders(encoded) { // as most have, where calls are traced
+		s := tx.arm(k, due, kept, nil)
+		s.Details = encoded
+		return s
+	}
 	old := k.detailsOf(k.t)
 	d := record.Details{Options: old.Options, Progress: old.Progress, End: old.End}
 	if !keepPhase || !d.Repeats() {

@@ -39,7 +39,7 @@ func (tx *txn) checkRestore(req *pb.Timer) *refusal.Error {
 	case req.State == ended && len(req.Payload)+len(req.Headers)+req.Options.SizeVT() > 0:
 		return refusal.Invalid("an ENDED timer has no payload, headers or options")
 	}
-	return cmp.Or(tx.n.limits.checkPayload(req.Payload), tx.checkOptions(req.Options), checkHeaders(req.Headers),
+	return cmp.Or(tx.n.limits.checkPayload(req.Payload), tx.checkOptions(req.Options), tx.readHeaders(req.Headers),
 		tx.checkInstant("deadline_ms", req.DeadlineMs), tx.checkInstantIfSet("tick_ms", req.TickMs), tx.checkInstantIfSet("anchor_ms", req.AnchorMs))
 }
 
@@ -47,7 +47,7 @@ func (tx *txn) checkRestore(req *pb.Timer) *refusal.Error {
 func (tx *txn) restored(k *key, req *pb.Timer) (record.Status, *refusal.Error) {
 	p := k.p
 	d := record.Details{
-		Options:  tx.optionsOf(req.Options, req.Headers),
+		Options:  tx.optionsOf(req.Options),
 		Progress: record.Progress{Anchor: req.AnchorMs, Ticks: int64(min(req.Ticks, math.MaxInt64/2)), LastSuccessMs: req.LastSuccessMs},
 		Failures: record.Failures{
 			Failed: min(int64(req.FailedAttempts), maxCount), TicksGivenUp: min(int64(req.TicksGivenUp), maxCount), LastFailedMs: req.LastFailedMs,

@@ -161,6 +161,9 @@ func (k *key) setData(payload []byte) {
 
 func (tb *table) setDetails(t *timer, encoded []byte) {
 	f := &t.Value
+	if f.details == 0 && len(encoded) == 0 {
+		return
+	}
 	tb.logged += len(encoded) - len(tb.encodedDetails(t))
 	if tb.hasDetail(t, hasAnswer) {
 		tb.answered--

@@ -73,7 +73,7 @@ func (tx *txn) end() Commit {
 // lock moves tx to one stripe. It fails if that has gone.
 func (tx *txn) lock(s *stripe) bool {
 	tx.unlock()
-	lockSoon(&s.mu)
+	s.mu.Lock()
 	return tx.hold(s)
 }
 

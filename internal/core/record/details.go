@@ -3,6 +3,7 @@ package record
 import (
 	"encoding/binary"
 	"math/bits"
+	"unsafe"
 )
 
 // Details are the parts of a timer that most timers do without. They are kept
@@ -86,33 +87,46 @@ func Has(encoded []byte, wanted Mask) bool {
 	return len(encoded) > 0 && Mask(binary.LittleEndian.Uint16(encoded))&wanted != 0
 }
 
-// A detail points to a number or to a text.
-type detail struct {
-	number *int64
-	text   *string
+// HasOnlyHeaders reports whether encoded details have headers and nothing else.
+func HasOnlyHeaders(encoded []byte) bool {
+	const headersBit = 16
+	return len(encoded) > 2 && binary.LittleEndian.Uint16(encoded) == hasMore && encoded[2] == 1<<(headersBit-firstMaskBits)
 }
 
-// layout lists the details in their stored order. New ones go at the end.
-func (d *Details) layout() [30]detail {
-	return [...]detail{
-		{number: &d.EveryMs}, {number: &d.MaxDelayMs}, {number: &d.GraceMs}, {number: &d.MaxAttempts},
-		{number: &d.Failed}, {number: &d.LastFailedMs}, {number: &d.Tick}, {number: &d.Hold},
-		{number: &d.BurstStart}, {number: &d.Rank}, {number: &d.Missed},
-		{text: &d.Cron}, {text: &d.Zone}, {text: &d.LastError},
-		{number: &d.LastCause}, {number: &d.TicksGivenUp},
-		{text: &d.Headers}, {number: &d.Ending}, {number: &d.EndedMs}, {text: &d.EndedBy},
-		{number: &d.Ticks}, {number: &d.LastSuccessMs}, {number: &d.JitterMs},
-		{number: &d.EveryDays}, {number: &d.EveryMonths}, {number: &d.Anchor},
-		{number: &d.NotBeforeMs}, {number: &d.UntilMs}, {number: &d.MaxTicks}, {number: &d.ExtraRun},
-	}
+// A detail is the place of a number or a text in Details.
+type detail struct {
+	offset uintptr
+	isText bool
 }
+
+func (f detail) number(d *Details) *int64 { return (*int64)(unsafe.Add(unsafe.Pointer(d), f.offset)) }
+func (f detail) text(d *Details) *string  { return (*string)(unsafe.Add(unsafe.Pointer(d), f.offset)) }
+
+// layout lists the details in their stored order. New ones go at the end.
+// It has offsets, as making a list of pointers took longer than the encoding (BenchmarkDetails).
+var layout = func() [30]detail {
+	d := new(Details)
+	offset := func(field unsafe.Pointer) uintptr { return uintptr(field) - uintptr(unsafe.Pointer(d)) }
+	number := func(field *int64) detail { return detail{offset(unsafe.Pointer(field)), false} }
+	text := func(field *string) detail { return detail{offset(unsafe.Pointer(field)), true} }
+	return [...]detail{
+		number(&d.EveryMs), number(&d.MaxDelayMs), number(&d.GraceMs), number(&d.MaxAttempts),
+		number(&d.Failed), number(&d.LastFailedMs), number(&d.Tick), number(&d.Hold),
+		number(&d.BurstStart), number(&d.Rank), number(&d.Missed),
+		text(&d.Cron), text(&d.Zone), text(&d.LastError),
+		number(&d.LastCause), number(&d.TicksGivenUp),
+		text(&d.Headers), number(&d.Ending), number(&d.EndedMs), text(&d.EndedBy),
+		number(&d.Ticks), number(&d.LastSuccessMs), number(&d.JitterMs),
+		number(&d.EveryDays), number(&d.EveryMonths), number(&d.Anchor),
+		number(&d.NotBeforeMs), number(&d.UntilMs), number(&d.MaxTicks), number(&d.ExtraRun),
+	}
+}()
 
 // Encode overwrites b with a mask of the details that are set, and then those details.
 func (d *Details) Encode(b []byte) []byte {
 	var mask uint64
-	layout := d.layout()
 	for i, f := range &layout {
-		if f.number != nil && *f.number != 0 || f.text != nil && *f.text != "" {
+		if f.isText && *f.text(d) != "" || !f.isText && *f.number(d) != 0 {
 			mask |= 1 << i
 		}
 	}
@@ -123,10 +137,10 @@ func (d *Details) Encode(b []byte) []byte {
 		b = binary.LittleEndian.AppendUint16(b, uint16(mask))
 	}
 	for ; mask != 0; mask &= mask - 1 {
-		if f := layout[bits.TrailingZeros64(mask)]; f.number != nil {
-			b = binary.AppendUvarint(b, uint64(*f.number))
+		if f := layout[bits.TrailingZeros64(mask)]; f.isText {
+			b = appendField(b, *f.text(d))
 		} else {
-			b = appendField(b, *f.text)
+			b = binary.AppendUvarint(b, uint64(*f.number(d)))
 		}
 	}
 	return b
@@ -137,7 +151,7 @@ func (d *Details) Decode(b []byte) bool {
 	if len(b) == 0 {
 		return true
 	}
-	r, layout := reader{rest: b}, d.layout()
+	r := reader{rest: b}
 	mask := uint64(binary.LittleEndian.Uint16(r.fixed(2)))
 	if mask&hasMore != 0 {
 		more := r.uvarint()
@@ -147,10 +161,10 @@ func (d *Details) Decode(b []byte) bool {
 		mask = mask&^hasMore | more<<firstMaskBits
 	}
 	for ; mask != 0; mask &= mask - 1 {
-		if f := layout[bits.TrailingZeros64(mask)]; f.number != nil {
-			*f.number = int64(r.uvarint())
+		if f := layout[bits.TrailingZeros64(mask)]; f.isText {
+			*f.text(d) = View(r.field())
 		} else {
-			*f.text = View(r.field())
+			*f.number(d) = int64(r.uvarint())
 		}
 	}
 	return !r.short && len(r.rest) == 0

@@ -2,13 +2,8 @@ package record
 
 import "iter"
 
-// AppendHeaders encodes a timer's headers, as Options.Headers keeps them: a field for each key and each value.
-func AppendHeaders(b []byte, headers map[string]string) []byte {
-	for key, value := range headers {
-		b = appendField(appendField(b, key), value)
-	}
-	return b
-}
+// AppendPair adds one of a timer's headers, as Options.Headers keeps them: a field for the key and one for the value.
+func AppendPair(b []byte, key, value string) []byte { return appendField(appendField(b, key), value) }
 
 // Headers yields the keys and values, which point into encoded.
 func Headers(encoded []byte) iter.Seq2[string, string] {

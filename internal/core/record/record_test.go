@@ -94,3 +94,31 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func BenchmarkDetails(b *testing.B) {
+	var encoded []byte
+	for b.Loop() {
+		encoded = (&Details{End: End{Ending: 1, EndedMs: 1 << 40}}).Encode(encoded)
+		if !new(Details).Decode(encoded) {
+			b.Fatal("malformed")
+		}
+	}
+}
+
+func TestOnlyHeadersAreTakenForOnlyHeaders(t *testing.T) {
+	headers := Options{Headers: "\x01k\x01v"}
+	if !HasOnlyHeaders((&Details{Options: headers}).Encode(nil)) || HasOnlyHeaders(nil) {
+		t.Error("it mistakes headers alone, or no details")
+	}
+	for i, other := range layout {
+		d := Details{Options: headers}
+		if other.isText {
+			*other.text(&d) = headers.Headers
+		} else {
+			*other.number(&d) = 1
+		}
+		if got := HasOnlyHeaders(d.Encode(nil)); got != (d == Details{Options: headers}) {
+			t.Errorf("with detail %d it says %v", i, got)
+		}
+	}
+}

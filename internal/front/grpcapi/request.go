@@ -15,6 +15,9 @@ type request struct {
 	size    int              // its items, if batch is nil
 }
 
+// keptHeaders is the largest map of headers that is used again.
+const keptHeaders = 8
+
 func (r *request) decode() (err error) {
 	b := r.message.ReadOnlyData()
 	if len(b) > 2*pb.DefaultMaxBatch { // an item takes two bytes or more
@@ -27,7 +30,25 @@ func (r *request) decode() (err error) {
 }
 
 func (r *request) release() {
-	r.batch.ReturnToVTPool()
+	if b := r.batch; b != nil {
+		// Their Reset methods would take an atomic write each, and drop the map.
+		for _, item := range b.Schedules {
+			headers := item.Headers
+			if *item = (pb.ScheduleRequest{}); headers != nil && len(headers) <= keptHeaders {
+				clear(headers)
+				item.Headers = headers
+			}
+		}
+		b.Schedules, b.Reschedules, b.Stops = b.Schedules[:0], emptied(b.Reschedules), emptied(b.Stops)
+		b.ReturnToVTPool()
+	}
 	poison(r.message.ReadOnlyData())
 	r.message.Free()
+}
+
+func emptied[Item any](items []*Item) []*Item {
+	for _, item := range items {
+		*item = *new(Item)
+	}
+	return items[:0]
 }
