@@ -69,18 +69,18 @@ func (r *run) cluster(ctx context.Context) error {
 			})
 		case s.key == stubs:
 			for _, db := range rated {
-				if err := r.onDatabase(ctx, s, w, db); err != nil {
+				if err := r.onDatabase(ctx, s, w, db, func(t *trial) { t.clustered(db) }); err != nil {
 					return err
 				}
 			}
 		case s.key == goClient && r.wants("schedule", "handover", "failover"):
-			return r.onDatabase(ctx, s, w, databases[0])
+			return r.onDatabase(ctx, s, w, databases[0], func(t *trial) { t.clustered(databases[0]) })
 		}
 		return nil
 	})
 }
 
-func (r *run) onDatabase(ctx context.Context, s system, w workload, db database) (err error) {
+func (r *run) onDatabase(ctx context.Context, s system, w workload, db database, steps func(*trial)) (err error) {
 	program, err := r.timerd()
 	if err != nil {
 		return err
@@ -111,10 +111,13 @@ func (r *run) onDatabase(ctx context.Context, s system, w workload, db database)
 		url = pgtest.Via(url, link.Addr())
 	}
 	s.prepare = func(bool) (*server.Server, error) { return server.Node(program, r.scratch, url) }
-	return r.trial(ctx, s, w, func(t *trial) { t.clustered(db) })
+	return r.trial(ctx, s, w, func(t *trial) {
+		t.formCluster()
+		steps(t)
+	})
 }
 
-func (t *trial) clustered(db database) {
+func (t *trial) formCluster() {
 	for range clusterSize - 1 {
 		t.step("join", func() error {
 			node, err := t.system.prepare(true)
@@ -127,6 +130,9 @@ func (t *trial) clustered(db database) {
 	}
 	t.settle()
 	t.dial(t.shape)
+}
+
+func (t *trial) clustered(db database) {
 	t.schedule(t.ifWanted(db.row, db.rate))
 	if t.system.key != goClient || t.err != nil {
 		return

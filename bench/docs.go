@@ -35,11 +35,12 @@ func writeDocs() error {
 	}
 	text := string(old)
 	for section, table := range map[string]*excerpt{
-		"daemon":  daemonTable(saved["shapes"], saved["daemon"], saved["wide"]),
-		"cluster": clusterTable(saved["cluster"]),
-		"http":    httpTable(saved["http"]),
-		"scaling": scalingTable(saved["scaling"]),
-		"rivals":  rivalsTable(saved["rivals"]),
+		"daemon":   daemonTable(saved["shapes"], saved["daemon"], saved["wide"]),
+		"cluster":  clusterTable(saved["cluster"]),
+		"http":     httpTable(saved["http"]),
+		"scaling":  scalingTable(saved["scaling"]),
+		"settings": settingsTable(saved["settings"]),
+		"rivals":   rivalsTable(saved["rivals"]),
 	} {
 		if text, err = report.Splice(text, section, table.markdown()); err != nil {
 			return err
@@ -137,6 +138,28 @@ func scalingTable(results *report.Results) *excerpt {
 			cmp.Or(figure(stepRate(step, "2 goroutines"), onDisk), figure(stepRate(step, "2 Ps"), onDisk)),
 			figure(goroutinesGain(step), onDisk), figure(goroutinesGain(step), discarded), figure(coresGain(step), onDisk),
 			figure(lockedShare, step), figure(projection(16), step), figure(projection(64), step))
+	}
+	return e
+}
+
+func settingsTable(results *report.Results) *excerpt {
+	e := newExcerpt("Measure", "Case", "timerd")
+	// Of the rates, the one that came nearest to failing.
+	for _, m := range []report.Metric{rateReached, rateKept} {
+		var worst *report.Row
+		for _, row := range results.Rows {
+			if row.Name == m.Name && (worst == nil || m.Least == (report.Median(row.Series[0].Values) < report.Median(worst.Series[0].Values))) {
+				worst = row
+			}
+		}
+		if worst != nil {
+			e.add(worst, worst.Name+", at worst", worst.Case, worst.Figure(report.Stubs))
+		}
+	}
+	for _, row := range results.Rows {
+		if slices.Contains([]string{againstPlain(0).Name, soonestTime.Name, cronAckTime.Name}, row.Name) {
+			e.add(row, row.Name, row.Case, row.Figure(report.Stubs))
+		}
 	}
 	return e
 }

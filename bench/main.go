@@ -22,7 +22,7 @@ import (
 )
 
 type options struct {
-	Suites []string `arg:"" optional:"" default:"daemon" enum:"daemon,shapes,scaling,wide,rivals,cluster,http,million,docs" help:"Any of ${enum}. The last only rewrites the docs from saved results."`
+	Suites []string `arg:"" optional:"" default:"daemon" enum:"daemon,shapes,scaling,settings,wide,rivals,cluster,http,million,docs" help:"Any of ${enum}. The last only rewrites the docs from saved results."`
 
 	Rows    []string `help:"Run only these rows: see below."`
 	Systems []string `default:"stubs,client,valkey,beanstalkd,ceiling" enum:"stubs,client,valkey,beanstalkd,ceiling" help:"Run only these: timerd through stubs or its Go client, the peers, and the do-nothing server."`
@@ -52,6 +52,7 @@ var suites = []suite{
 	{"daemon", 5, daemonRows, (*run).daemon},
 	{"shapes", 5, shapeRows(), (*run).shapes},
 	{"scaling", 5, scalingRows, (*run).scaling},
+	{"settings", 5, settingsRows, (*run).settings},
 	{"wide", 1, wideRows(), (*run).wide},
 	{"rivals", 3, rivalRows, (*run).rivals},
 	{"cluster", 5, clusterRows, (*run).cluster},

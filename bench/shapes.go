@@ -51,19 +51,7 @@ func (r *run) shapes(ctx context.Context) error {
 		if !r.wants(s.row) {
 			return nil
 		}
-		return r.each([]string{valkey, stubs, nothing}, func(sys system) error {
-			w := r.standard("durable")
-			w.kase, w.shape.Batch = s.kase, s.batch
-			w.plan.Count, w.plan.Payload, w.plan.Queues = int(s.share*float64(r.Timers)), s.payload, queueNames(s.queues)
-			// Valkey is sent deadlines. They rise about as the clock does while it takes them.
-			w.plan.Random, w.plan.Window = false, time.Duration(w.plan.Count)*2*time.Microsecond
-			return r.trial(ctx, sys, w, func(t *trial) {
-				if stubs, ok := t.target.(*target.Stubs); ok {
-					stubs.DelayMs = time.Hour.Milliseconds()
-				}
-				steps(t)
-			})
-		})
+		return r.each([]string{valkey, stubs, nothing}, func(sys system) error { return r.shaped(ctx, sys, s, steps) })
 	}
 	for _, s := range shapes {
 		if err := race(s, func(t *trial) { t.wholeLife(s) }); err != nil {
@@ -74,9 +62,23 @@ func (r *run) shapes(ctx context.Context) error {
 		func(t *trial) { t.schedule(largeScheduleRate) })
 }
 
+// shaped runs a trial on one shape.
+func (r *run) shaped(ctx context.Context, sys system, s shape, steps func(*trial)) error {
+	w := r.standard("durable")
+	w.kase, w.shape.Batch = s.kase, s.batch
+	w.plan.Count, w.plan.Payload, w.plan.Queues = int(s.share*float64(r.Timers)), s.payload, queueNames(s.queues)
+	// Valkey is sent deadlines. They rise about as the clock does while it takes them.
+	w.plan.Random, w.plan.Window = false, time.Duration(w.plan.Count)*2*time.Microsecond
+	return r.trial(ctx, sys, w, func(t *trial) {
+		if stubs, ok := t.target.(*target.Stubs); ok {
+			stubs.DelayMs = time.Hour.Milliseconds()
+		}
+		steps(t)
+	})
+}
+
 // wholeLife records the rate of each step, and of timers through all three.
-func (t *trial) wholeLife(s shape) {
-	var elapsed time.Duration
+func (t *trial) wholeLife(s shape) (elapsed time.Duration) {
 	metrics := []report.Metric{load.Schedule: scheduleRate, load.Reschedule: rescheduleRate, load.Stop: stopRate}
 	for op, m := range metrics {
 		op := load.Op(op)
@@ -97,4 +99,5 @@ func (t *trial) wholeLife(s shape) {
 	if t.err == nil {
 		t.note(report.Metric{Name: wholeLife, Unit: report.Rate, Must: s.must, Goal: s.goal}, float64(t.plan.Count)/elapsed.Seconds())
 	}
+	return elapsed
 }

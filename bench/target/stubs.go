@@ -24,6 +24,8 @@ type Stubs struct {
 	GraceMs int64
 	// DelayMs, if set, is sent in place of each timer's deadline.
 	DelayMs int64
+	// Headers are set on every timer.
+	Headers map[string]string
 
 	shape   Shape
 	conns   []*grpc.ClientConn
@@ -60,6 +62,7 @@ type builder struct {
 	options     *pb.Options
 	graceMs     int64
 	delayMs     *int64
+	headers     map[string]string
 	request     pb.BatchRequest
 	schedules   []*pb.ScheduleRequest
 	reschedules []*pb.RescheduleRequest
@@ -67,7 +70,7 @@ type builder struct {
 }
 
 func (s *Stubs) builder() *builder {
-	b := &builder{graceMs: s.GraceMs}
+	b := &builder{graceMs: s.GraceMs, headers: s.Headers}
 	if s.DelayMs != 0 {
 		b.delayMs = &s.DelayMs
 	}
@@ -103,7 +106,7 @@ func (b *builder) build(op load.Op, batch []load.Timer) *pb.BatchRequest {
 		req.Schedules = grow(&b.schedules, len(batch))
 		for i, r := range req.Schedules {
 			t := &batch[i]
-			r.Queue, r.Id, r.Payload, r.Options = t.Queue, t.ID, t.Payload, b.options
+			r.Queue, r.Id, r.Payload, r.Options, r.Headers = t.Queue, t.ID, t.Payload, b.options, b.headers
 			r.DelayMs, r.AtMs = b.due(t)
 		}
 	case load.Reschedule:
@@ -240,4 +243,16 @@ func (s *Stubs) Live(ctx context.Context, queues []string) (int, error) {
 		sum += live[queue]
 	}
 	return sum, err
+}
+
+// Send applies one batch, and fails if any of its items does.
+func (s *Stubs) Send(ctx context.Context, req *pb.BatchRequest) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := s.Stub(0).Batch(ctx)
+	if err == nil {
+		_ = stream.Send(req) // Recv reports why a send failed.
+		_, err = reply(stream)
+	}
+	return err
 }
