@@ -34,11 +34,11 @@ func (op *Operation) appendTo(b []byte) []byte {
 
 // everyDetail has a value of its own in each detail.
 func everyDetail() (d Details) {
-	for i, f := range d.layout() {
-		if f.number != nil {
-			*f.number = int64(i+1) << i
+	for i, f := range layout {
+		if !f.isText {
+			*f.number(&d) = int64(i+1) << i
 		} else {
-			*f.text = string(rune('a' + i))
+			*f.text(&d) = string(rune('a' + i))
 		}
 	}
 	return d
