@@ -1,3 +1,3 @@
-// Package examples holds the code of docs/recipes.md, one job to a file.
-// Its tests run each job against a real server, and check that the page quotes the code exactly.
+// Package examples holds the code of docs/recipes.md and docs/schedules.md, one job to a file.
+// Its tests run each job against a real server, and check that the pages quote the code exactly.
 package examples
