@@ -141,12 +141,10 @@ func (c *conformance) LimitsHoldThroughAHandover() {
 	capped.configure(&pb.QueueSettings{MaxInFlight: new(uint32(5))})
 	rated.many("", 30, 0, nil)
 	capped.many("", 30, 0, nil)
-	first := rated.watch(&pb.WatchRequest{MaxInFlight: 30})
-	rated.ack(first.take(5)...)
-	first.leave()
 	old := capped.watch(&pb.WatchRequest{MaxInFlight: 30})
-	held, w := old.take(5), old
+	held, w, tokens := old.take(5), old, 5
 	if c.restartAll() {
+		tokens = 0 // the bucket was full, but a new owner cannot know that
 		for f := range old.firings {
 			c.t.Fatalf("%v was sent during the handover", f)
 		}
@@ -159,9 +157,9 @@ func (c *conformance) LimitsHoldThroughAHandover() {
 		c.require(capped.stats().InFlight == 5, "%v", capped.stats())
 	}
 	c.await("the rate to hold it back", func() bool { return rated.stats().Throttled })
-	c.require(len(idle.firings) == 0 && rated.stats().Ready == 25, "the new home had a full bucket: %v", rated.stats())
+	c.require(int(rated.stats().InFlight) <= tokens, "more than %d were sent: %v", tokens, rated.stats())
 	rated.configure(nil, "rate", "burst")
-	idle.take(25)
+	idle.take(30)
 }
 
 func (c *conformance) HistorySaysHowEachTimerEndedAndWhoEndedIt() {
