@@ -24,7 +24,7 @@ groups:
       - alert: TimerdNoConsumer
         expr: |
           timerd_queue_oldest_ready_seconds > 60 and timerd_queue_watchers == 0 and timerd_queue_paused == 0
-          unless timerd_queue_throttled == 1
+          unless timerd_queue_throttled == 1 unless on (job, namespace, queue) timerd_webhook_failing > 0
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -39,6 +39,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Queue {{ $labels.queue }} is {{ humanizeDuration $value }} behind.
+
+      # Between probes its queue has no watcher, which is why TimerdNoConsumer leaves it out.
+      - alert: TimerdWebhookFailing
+        expr: timerd_webhook_failing > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook of {{ $labels.queue }} fails every request.
 
       - alert: TimerdLate
         expr: histogram_quantile(0.99, rate(timerd_fire_lateness_seconds_bucket[5m])) > 1

@@ -319,3 +319,19 @@ tests:
     alert_rule_test:
       - {alertname: TimerdNoConsumer, eval_time: 15m, exp_alerts: []}
       - {alertname: TimerdBacklog, eval_time: 15m, exp_alerts: []}
+
+  - name: a failing webhook is not a missing consumer, on any node
+    interval: 1m
+    input_series:
+      - {series: 'timerd_queue_oldest_ready_seconds{instance="a",queue="hooks"}', values: 0+60x20}
+      - {series: 'timerd_queue_watchers{instance="a",queue="hooks"}', values: 0x20}
+      - {series: 'timerd_queue_paused{instance="a",queue="hooks"}', values: 0x20}
+      - {series: 'timerd_webhook_failing{instance="b",queue="hooks"}', values: 1x20}
+      - {series: 'timerd_webhook_failing{instance="b",queue="(other)"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: TimerdNoConsumer, eval_time: 15m, exp_alerts: []}
+      - alertname: TimerdWebhookFailing
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: b, queue: hooks}
+            exp_annotations: {summary: "The webhook of hooks fails every request."}
