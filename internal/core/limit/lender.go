@@ -38,6 +38,7 @@ type Request struct {
 	Borrower uint64
 	Wanted   int
 	InFlight int
+	Unused   int // permits of its last loan
 }
 
 // A Loan lets a borrower start Permits deliveries, once Wait has passed.
@@ -53,6 +54,7 @@ type Lender struct {
 	bucket    *rate.Limiter
 	opens     time.Time // until then, it may not have heard of every firing in flight
 	borrowers map[uint64]*borrower
+	latest    *borrower // the last to take from the bucket, until it asks again
 }
 
 type borrower struct {
@@ -99,6 +101,12 @@ func (l *Lender) Lend(now time.Time, req Request) Loan {
 		b = new(borrower)
 		l.borrowers[req.Borrower] = b
 	}
+	// At a slow rate, a permit that lapsed would cost a whole period. It can go back only
+	// if none has been lent since, as the next would then be due at the same time as that one.
+	if l.latest == b {
+		l.bucket.ReserveN(now, -min(req.Unused, b.holds))
+		l.latest = nil
+	}
 	b.holds, b.heard = req.InFlight, now
 	loan := Loan{Permits: min(req.Wanted, l.room(now, b))}
 	switch {
@@ -115,6 +123,7 @@ func (l *Lender) Lend(now time.Time, req Request) Loan {
 		least := min(max(l.limits.Rate*portion.Seconds(), 1), float64(l.bucket.Burst()))
 		loan.Permits = min(loan.Permits, int(max(l.bucket.TokensAt(now), least)))
 		loan.Wait = l.bucket.ReserveN(now, loan.Permits).DelayFrom(now)
+		l.latest = b
 	}
 	*b = borrower{holds: req.InFlight + loan.Permits, heard: now.Add(loan.Wait)}
 	return loan

@@ -50,12 +50,12 @@ func TestRoomInFlightGoesToWhoeverHasWaitedLongest(t *testing.T) {
 		req     Request
 		permits int
 	}{
-		{0, Request{1, 5, 0}, 2},
-		{poll, Request{2, 5, 0}, 0},
-		{poll, Request{1, 5, 1}, 0},
-		{poll, Request{2, 5, 0}, 1},
-		{poll, Request{1, 5, 1}, 0},
-		{forgetAfter, Request{1, 5, 1}, 1}, // the other has died
+		{0, Request{Borrower: 1, Wanted: 5}, 2},
+		{poll, Request{Borrower: 2, Wanted: 5}, 0},
+		{poll, Request{Borrower: 1, Wanted: 5, InFlight: 1}, 0},
+		{poll, Request{Borrower: 2, Wanted: 5}, 1},
+		{poll, Request{Borrower: 1, Wanted: 5, InFlight: 1}, 0},
+		{forgetAfter, Request{Borrower: 1, Wanted: 5, InFlight: 1}, 1}, // the other has died
 	} {
 		now = now.Add(step.after)
 		if loan := l.Lend(now, step.req); loan.Permits != step.permits {
@@ -67,10 +67,22 @@ func TestRoomInFlightGoesToWhoeverHasWaitedLongest(t *testing.T) {
 func TestANewOwnerStartsWithAnEmptyBucketAndListensFirst(t *testing.T) {
 	l := NewLender(start, Limits{Rate: 1, Burst: 100, InFlight: 10})
 	l.TakeOver(start, true)
-	if loan := l.Lend(start, Request{1, 100, 0}); loan.Permits != 0 {
+	if loan := l.Lend(start, Request{Borrower: 1, Wanted: 100}); loan.Permits != 0 {
 		t.Errorf("it lent %+v at once", loan)
 	}
-	if loan := l.Lend(start.Add(2*Refresh), Request{1, 100, 0}); loan.Permits != 1 || loan.Wait != time.Second-2*Refresh {
+	if loan := l.Lend(start.Add(2*Refresh), Request{Borrower: 1, Wanted: 100}); loan.Permits != 1 || loan.Wait != time.Second-2*Refresh {
 		t.Errorf("it then lent %+v", loan)
+	}
+}
+
+func TestAnUnusedPermitGoesBackUnlessAnotherHasBeenLentSince(t *testing.T) {
+	for lentSince, want := range map[bool]time.Duration{false: 0, true: 2*time.Second - PermitLife} {
+		l := NewLender(start, Limits{Rate: 1})
+		if l.Lend(start, Request{Borrower: 1, Wanted: 1}); lentSince {
+			l.Lend(start, Request{Borrower: 2, Wanted: 1})
+		}
+		if loan := l.Lend(start.Add(PermitLife), Request{Borrower: 1, Wanted: 5, Unused: 1}); loan.Permits != 1 || loan.Wait.Round(time.Millisecond) != want {
+			t.Errorf("got %+v, want a wait of %v", loan, want)
+		}
 	}
 }

@@ -95,19 +95,19 @@ func (n *Node) borrowHere(_ context.Context, queue string, req limit.Request) (l
 // borrow gets q permits whenever it has a use for them, until ctx ends.
 func (n *Node) borrow(ctx context.Context, q *queue, t *throttle) {
 	var asked limit.Request
-	lent, again := false, untilWoken
+	lent, unused, again := false, 0, untilWoken
 	for {
 		// Ask when that would tell the lender something, or else when it said to.
 		var req limit.Request
 		n.await(ctx, q, t, again, func() bool {
-			req = limit.Request{Borrower: q.borrower, Wanted: q.wanted(), InFlight: q.held}
+			req = limit.Request{Borrower: q.borrower, Wanted: q.wanted(), InFlight: q.held, Unused: unused}
 			return lent || req.InFlight != asked.InFlight || (req.Wanted > 0) != (asked.Wanted > 0)
 		})
 		if ctx.Err() != nil {
 			return
 		}
 		loan, err := n.borrowFrom(ctx, q.name, req)
-		asked, lent, again = req, loan.Permits > 0, loan.Retry
+		asked, lent, unused, again = req, loan.Permits > 0, 0, loan.Retry
 		switch {
 		case err != nil:
 			again = borrowRetry
@@ -117,13 +117,13 @@ func (n *Node) borrow(ctx context.Context, q *queue, t *throttle) {
 			q.heldBackUntil.Store(n.set.Now() + int64(loan.Wait))
 		}
 		if lent {
-			n.spend(ctx, q, t, loan)
+			unused = n.spend(ctx, q, t, loan)
 		}
 	}
 }
 
-// spend offers a loan's permits to q's watchers, and drops those that they do not use in time.
-func (n *Node) spend(ctx context.Context, q *queue, t *throttle, loan limit.Loan) {
+// spend offers a loan's permits to q's watchers, and takes back those that they do not use in time.
+func (n *Node) spend(ctx context.Context, q *queue, t *throttle, loan limit.Loan) (unused int) {
 	if loan.Wait > 0 {
 		n.await(ctx, q, t, loan.Wait, func() bool { return false })
 	}
@@ -145,7 +145,8 @@ func (n *Node) spend(ctx context.Context, q *queue, t *throttle, loan limit.Loan
 	if t.permits > 0 { // they have not come, and must not keep permits from the rest
 		clear(t.blocked)
 	}
-	t.permits = 0
+	unused, t.permits = t.permits, 0
+	return unused
 }
 
 // await returns when done, which is called under q.mu, says so; or after the timeout; or when ctx ends.

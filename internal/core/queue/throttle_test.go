@@ -113,3 +113,16 @@ func TestAQueuesRetrySettingsApplyToTimersWithoutTheirOwn(t *testing.T) {
 		}
 	})
 }
+
+func TestAConsumerThatOnlyPollsGetsAQueuesRate(t *testing.T) {
+	withRig(t, Config{}, func(r *rig) {
+		r.configure(&pb.QueueSettings{Rate: new(1.0)})
+		r.many(0, 100, 0, nil)
+		got := 0
+		for range 100 {
+			got += len(r.receive(&pb.WatchRequest{Queue: r.queue}, 0, 5*time.Millisecond))
+			r.sleep(295 * time.Millisecond)
+		}
+		r.require(got >= 24 && got <= 31, "it got %d in 30 s", got)
+	})
+}

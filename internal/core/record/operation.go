@@ -48,13 +48,13 @@ type Settings struct {
 
 // An Operation is one decoded item of a record. Its name and slices point into the record.
 type Operation struct {
-	Code    Code
-	Name    string // of the queue or the timer
-	Status  Status
-	Payload []byte
-	Paused  bool
-	Header  Header
-	Held    Held
+	Code     Code
+	Name     string // of the queue or the timer
+	Status   Status
+	Payload  []byte
+	Paused   bool
+	Header   Header
+	Held     Held
 	Settings Settings
 }
 

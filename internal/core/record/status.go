@@ -31,7 +31,7 @@ type Flags uint8
 // The flags.
 const (
 	Priority Flags = 7      // the API's number, or Ended
-	Ended Flags = 7 // in place of a priority: the timer is history, and its deadline is when it is forgotten
+	Ended    Flags = 7      // in place of a priority: the timer is history, and its deadline is when it is forgotten
 	Wall     Flags = 1 << 3 // the deadline follows the wall clock
 	Sent     Flags = 1 << 4 // a consumer may have seen this generation
 	Graced   Flags = 1 << 5 // this generation has had its grace
