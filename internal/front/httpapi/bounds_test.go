@@ -137,7 +137,7 @@ func TestShutdownEndsWaitsAndAnswersRequestsUnderWay(t *testing.T) {
 	r := newRig(t, service.Config{})
 	waiting := r.dial().send("POST Q/receive", 14, `{"wait": "5m"}`)
 	r.await("the wait", func() bool { return strings.Contains(string(r.do("GET Q", "").text), `"watchers":1`) })
-	halfway := r.dial().send("PUT Q/timers/a", 12, `{"in": `)
+	halfway := r.dial().send("PUT Q/timers/a", 12+10_000, `{"in": `)
 	r.await("the request", func() bool {
 		return !strings.Contains(string(r.do("GET /metrics", "").text), "timerd_message_bytes 0\n")
 	})
@@ -145,6 +145,6 @@ func TestShutdownEndsWaitsAndAnswersRequestsUnderWay(t *testing.T) {
 	defer stopping.Wait()
 	stopping.Go(func() { _ = r.server.Shutdown(context.Background()) })
 	waiting.reply().is(503, "NOT_SERVING")
-	_, _ = io.WriteString(halfway, `"1h"}`)
+	_, _ = io.WriteString(halfway, `"1h"}`+strings.Repeat(" ", 10_000))
 	halfway.reply().is(201)
 }

@@ -35,16 +35,14 @@ type exchange struct {
 	status    int // a handler sets it if the usual one will not do
 }
 
-var (
-	jsonType = []string{"application/json"}
-	noStore  = []string{"no-store"}
-	noSniff  = []string{"nosniff"}
-)
+var jsonType = []string{"application/json"}
 
 // serve takes a request through the gateway's steps, and answers it.
 func (x *exchange) serve(port *web.Server, rt *route) (refused *refusal.Error) {
-	h := x.w.Header()
-	h["Cache-Control"], h["X-Content-Type-Options"] = noStore, noSniff
+	if x.r.Method == http.MethodGet { // no other reply is cached, or opened as a page
+		x.w.Header().Set("Cache-Control", "no-store")
+		x.w.Header().Set("X-Content-Type-Options", "nosniff")
+	}
 	if x.call, refused = port.Identify(x.r); refused == nil {
 		refused = x.checkHeaders()
 	}
@@ -81,36 +79,33 @@ func (x *exchange) checkHeaders() *refusal.Error {
 // receiveBody reserves the request's memory, and reads its body.
 func (x *exchange) receiveBody() *refusal.Error {
 	length, limit := x.r.ContentLength, x.call.MaxRequest()
-	var body bytes.Buffer
-	whole := length == 0
+	var err error
 	if length < 0 { // it comes in chunks, as even a small one does from many clients
-		if _, err := body.ReadFrom(io.LimitReader(x.r.Body, smallBody)); err != nil {
-			return x.unreadable(err)
-		}
-		if length, whole = int64(body.Len()), body.Len() < smallBody; !whole {
+		x.body, err = io.ReadAll(io.LimitReader(x.r.Body, smallBody+1))
+		if length = int64(len(x.body)); length > smallBody {
 			length = limit
 		}
+	} else if length <= smallBody {
+		x.body = make([]byte, length)
+		_, err = io.ReadFull(x.r.Body, x.body)
 	}
-	var err error
+	if err != nil {
+		return x.unreadable(err)
+	}
 	if x.memory, err = x.call.ReserveRequest(x.ctx, length); err != nil {
 		return refusalOf(err)
 	}
-	if x.body = body.Bytes(); whole {
+	if length <= smallBody {
 		return nil
 	}
 	// The wait for memory was not the client's doing.
 	_ = http.NewResponseController(x.w).SetReadDeadline(time.Now().Add(web.ReadTimeout))
 	x.memory.AwaitClient(true)
 	defer x.memory.AwaitClient(false)
-	if x.r.ContentLength > 0 {
-		x.body = make([]byte, length)
-		_, err = io.ReadFull(x.r.Body, x.body)
-	} else if _, err = body.ReadFrom(io.LimitReader(x.r.Body, limit+1-smallBody)); int64(body.Len()) > limit {
+	if x.body, err = io.ReadAll(io.LimitReader(io.MultiReader(bytes.NewReader(x.body), x.r.Body), limit+1)); int64(len(x.body)) > limit {
 		return refusal.Errorf(pb.ReasonRequestTooLarge, "the request is over the limit of %d bytes", limit)
-	} else {
-		x.body = body.Bytes()
-		x.memory.Resize(x.call.Cost(int64(len(x.body))))
 	}
+	x.memory.Resize(x.call.Cost(int64(len(x.body))))
 	return x.unreadable(err)
 }
 

@@ -34,6 +34,7 @@ type consumer struct {
 	retire     context.CancelCauseFunc
 	slots      chan struct{} // holds a token for each request under way
 	own        chan struct{} // holds one while a request is under way that is not one of Sender.shared
+	acks       chan *pb.Receipt
 	deliveries sync.WaitGroup
 }
 
@@ -41,11 +42,13 @@ func (s *Sender) startConsumer(queue string, e *endpoint) *consumer {
 	ctx, retire := context.WithCancelCause(s.taking)
 	c := &consumer{
 		Sender: s, queue: queue, endpoint: e, meter: s.cfg.Metrics.Open(queue), call: s.cfg.Gateway.Internal(),
-		retire: retire, slots: make(chan struct{}, e.concurrency), own: make(chan struct{}, 1),
+		retire: retire, slots: make(chan struct{}, e.concurrency), own: make(chan struct{}, 1), acks: make(chan *pb.Receipt, e.concurrency),
 	}
+	s.running.Go(c.ackInBatches)
 	s.running.Go(func() {
 		c.run(ctx)
 		c.deliveries.Wait()
+		close(c.acks)
 		c.meter.Close()
 		e.transport.CloseIdleConnections()
 	})
@@ -129,30 +132,11 @@ func (c *consumer) deliver(watching context.Context, f *pb.Firing) {
 	case cutOff:
 		answer(c, batch.Releases, release)
 	case failed == nil:
-		answer(c, batch.Acks, &pb.AckRequest{Queue: c.queue, Receipts: release.Receipts})
+		c.acks <- receipt
 	default:
 		answer(c, batch.Nacks, &pb.NackRequest{
 			Queue: c.queue, Receipt: receipt, Reason: failed.reason, RetryAfterMs: failed.retryAfter.Milliseconds(), GiveUp: failed.isFinal(),
 		})
-	}
-}
-
-// keepExtending keeps a delivery ours until stop is called. It starts no goroutine for one that is quick.
-func (c *consumer) keepExtending(receipts []*pb.Receipt) (stop func()) {
-	stopped := make(chan struct{})
-	first := time.AfterFunc(extendEvery, func() {
-		for {
-			answer(c, batch.Extends, &pb.ExtendRequest{Queue: c.queue, Receipts: receipts})
-			select {
-			case <-time.After(extendEvery):
-			case <-stopped:
-				return
-			}
-		}
-	})
-	return func() {
-		first.Stop()
-		close(stopped)
 	}
 }
 
@@ -185,23 +169,6 @@ func (c *consumer) record(f *pb.Firing, failed *failure, took time.Duration) {
 		c.cfg.Logger.Warn("a webhook is failing, and is sent one firing at a time until it succeeds", "queue", c.queue, "error", failed.reason)
 	} else if changed {
 		c.cfg.Logger.Info("a webhook works again", "queue", c.queue)
-	}
-}
-
-// answer tries for a while. If it gives up, the firing is sent again, as any consumer's would be.
-func answer[Item, Answer any](c *consumer, op *batch.Op[Item, Answer], item *Item) {
-	ctx, cancel := context.WithTimeout(context.Background(), ackTimeout)
-	defer cancel()
-	for {
-		_, refused := gateway.Do(ctx, c.call, op, item)
-		if refused == nil {
-			return
-		}
-		passing := refused.Reason == pb.ReasonNotServing || refused.Reason == pb.ReasonOutcomeUnknown
-		if sleep(ctx, rewatchPause); !passing || ctx.Err() != nil || c.sending.Err() != nil {
-			c.cfg.Gateway.Admission().Warn("a webhook could not answer a firing, which may be sent again", "queue", c.queue, "error", refused)
-			return
-		}
 	}
 }
 
