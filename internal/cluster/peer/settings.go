@@ -27,12 +27,12 @@ func (p *peer) StoreSettings(ctx context.Context, settings *route.Settings, part
 func (p *peer) Lend(ctx context.Context, queue string, req limit.Request) (limit.Loan, *refusal.Error) {
 	ctx, cancel := context.WithTimeout(ctx, lendTimeout)
 	defer cancel()
-	loan, err := read(ctx, &peerpb.LendRequest{Queue: queue, Borrower: req.Borrower, Wanted: int64(req.Wanted), InFlight: int64(req.InFlight)}, p.nodes.Lend)
+	loan, err := read(ctx, &peerpb.LendRequest{Queue: queue, Borrower: req.Borrower, Wanted: int64(req.Wanted), InFlight: int64(req.InFlight), Unused: int64(req.Unused)}, p.nodes.Lend)
 	return limit.Loan{Permits: int(loan.GetPermits()), Wait: time.Duration(loan.GetWaitNs()), Retry: time.Duration(loan.GetRetryNs())}, err
 }
 
 // ServeLend is the home's end of a Lend call.
 func ServeLend(ctx context.Context, local *route.Local, req *peerpb.LendRequest) (*peerpb.LendResponse, *refusal.Error) {
-	loan, err := local.Lend(ctx, req.Queue, limit.Request{Borrower: req.Borrower, Wanted: int(req.Wanted), InFlight: int(req.InFlight)})
+	loan, err := local.Lend(ctx, req.Queue, limit.Request{Borrower: req.Borrower, Wanted: int(req.Wanted), InFlight: int(req.InFlight), Unused: int(req.Unused)})
 	return &peerpb.LendResponse{Permits: int64(loan.Permits), WaitNs: int64(loan.Wait), RetryNs: int64(loan.Retry)}, err
 }

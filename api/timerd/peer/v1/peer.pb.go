@@ -352,6 +352,7 @@ type LendRequest struct {
 	Borrower      uint64                 `protobuf:"varint,2,opt,name=borrower,proto3" json:"borrower,omitempty"`
 	Wanted        int64                  `protobuf:"varint,3,opt,name=wanted,proto3" json:"wanted,omitempty"`
 	InFlight      int64                  `protobuf:"varint,4,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
+	Unused        int64                  `protobuf:"varint,5,opt,name=unused,proto3" json:"unused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -410,6 +411,13 @@ func (x *LendRequest) GetWanted() int64 {
 func (x *LendRequest) GetInFlight() int64 {
 	if x != nil {
 		return x.InFlight
+	}
+	return 0
+}
+
+func (x *LendRequest) GetUnused() int64 {
+	if x != nil {
+		return x.Unused
 	}
 	return 0
 }
@@ -498,12 +506,13 @@ const file_timerd_peer_v1_peer_proto_rawDesc = "" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x124\n" +
 	"\bsettings\x18\x03 \x01(\v2\x18.timerd.v1.QueueSettingsR\bsettings\"\x17\n" +
-	"\x15StoreSettingsResponse\"t\n" +
+	"\x15StoreSettingsResponse\"\x8c\x01\n" +
 	"\vLendRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x1a\n" +
 	"\bborrower\x18\x02 \x01(\x04R\bborrower\x12\x16\n" +
 	"\x06wanted\x18\x03 \x01(\x03R\x06wanted\x12\x1b\n" +
-	"\tin_flight\x18\x04 \x01(\x03R\binFlight\"\\\n" +
+	"\tin_flight\x18\x04 \x01(\x03R\binFlight\x12\x16\n" +
+	"\x06unused\x18\x05 \x01(\x03R\x06unused\"\\\n" +
 	"\fLendResponse\x12\x18\n" +
 	"\apermits\x18\x01 \x01(\x03R\apermits\x12\x17\n" +
 	"\await_ns\x18\x02 \x01(\x03R\x06waitNs\x12\x19\n" +

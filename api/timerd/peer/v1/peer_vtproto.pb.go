@@ -333,6 +333,11 @@ func (m *LendRequest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.Unused != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Unused))
+		i--
+		dAtA[i] = 0x28
+	}
 	if m.InFlight != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.InFlight))
 		i--
@@ -530,6 +535,9 @@ func (m *LendRequest) SizeVT() (n int) {
 	}
 	if m.InFlight != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.InFlight))
+	}
+	if m.Unused != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Unused))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -1229,6 +1237,25 @@ func (m *LendRequest) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.InFlight |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Unused", wireType)
+			}
+			m.Unused = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Unused |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -2046,6 +2073,25 @@ func (m *LendRequest) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.InFlight |= int64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Unused", wireType)
+			}
+			m.Unused = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Unused |= int64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
