@@ -17,10 +17,10 @@ func TestTheRecipesPageQuotesTheCodeExactly(t *testing.T) {
 	files, err := filepath.Glob("*.go")
 	must(t, err)
 	var code strings.Builder
-	for _, file := range append(files, "python/consumer.py") {
+	for _, file := range append(files, "python/recipes.py", "node/recipes.mjs") {
 		code.WriteString(read(file))
 	}
-	blocks := regexp.MustCompile("(?s)```(?:go|python)\n(.*?)```").FindAllStringSubmatch(read("../docs/recipes.md"), -1)
+	blocks := regexp.MustCompile("(?s)```(?:go|python|js)\n(.*?)```").FindAllStringSubmatch(read("../docs/recipes.md"), -1)
 	if len(blocks) < 7 {
 		t.Errorf("found %d blocks of code, want one for each of 7 recipes", len(blocks))
 	}

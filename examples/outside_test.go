@@ -3,10 +3,6 @@ package examples
 import (
 	"bufio"
 	"fmt"
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,21 +10,11 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/atomic"
-
 	"github.com/timerd/timerd/client"
 	"github.com/timerd/timerd/internal/cli"
 	"github.com/timerd/timerd/internal/outside"
 	"github.com/timerd/timerd/timerdtest"
 )
-
-func missing(t *testing.T, what string) {
-	t.Helper()
-	if os.Getenv("CI") == "true" {
-		t.Fatalf("install %s", what)
-	}
-	t.Skipf("needs %s", what)
-}
 
 func run(t *testing.T, name string, args ...string) []byte {
 	t.Helper()
@@ -51,55 +37,6 @@ func start(t *testing.T, cmd *exec.Cmd) *bufio.Scanner {
 	watchdog := time.AfterFunc(time.Minute, func() { _ = cmd.Process.Kill() })
 	t.Cleanup(func() { watchdog.Stop(); _ = cmd.Wait() })
 	return bufio.NewScanner(out)
-}
-
-func pythonWithGRPC(t *testing.T) string {
-	for _, python := range []string{"python3", "/usr/bin/python3"} {
-		if exec.Command(python, "-c", "import grpc, google.protobuf").Run() == nil {
-			return python
-		}
-	}
-	missing(t, "python3-grpcio and python3-protobuf")
-	return ""
-}
-
-func TestThePythonConsumerAcksAndNacksThroughAFailingProxy(t *testing.T) {
-	t.Parallel()
-	python, stubs, srv := pythonWithGRPC(t), t.TempDir(), timerdtest.Start(t)
-	run(t, outside.Program(t, "protoc"), "-I", "../api/timerd/v1", "--python_out", stubs, "--grpc_out", stubs,
-		"--plugin", "protoc-gen-grpc="+outside.Program(t, "grpc_python_plugin"), "timerd.proto")
-	_, err := srv.Client.ScheduleMany(t.Context(), []client.Schedule{
-		{Queue: "q", ID: "good", Payload: []byte("hello")},
-		{Queue: "q", ID: "bad", Payload: []byte{0xff}, MaxAttempts: 1},
-	})
-	must(t, err)
-
-	var plainHTTP2 http.Protocols
-	plainHTTP2.SetUnencryptedHTTP2(true)
-	forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: srv.Addr})
-	forward.Transport = &http.Transport{Protocols: &plainHTTP2}
-	var requests atomic.Int32
-	proxy := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch requests.Inc() {
-		case 1: // the first watch
-			w.WriteHeader(http.StatusNotFound)
-		case 3: // the first answer
-			panic(http.ErrAbortHandler)
-		default:
-			forward.ServeHTTP(w, r)
-		}
-	}))
-	proxy.Config.Protocols = &plainHTTP2
-	proxy.Start()
-	t.Cleanup(proxy.Close)
-
-	consumer := exec.CommandContext(t.Context(), python, "python/consumer.py", proxy.Listener.Addr().String(), "q")
-	consumer.Env = append(os.Environ(), "PYTHONPATH="+stubs)
-	if lines := start(t, consumer); !lines.Scan() || lines.Text() != "good hello" {
-		t.Fatalf("it printed %q", lines.Text())
-	}
-	await(t, srv.Client, "q", "good", gone)
-	await(t, srv.Client, "q", "bad", func(t client.Timer) bool { return strings.Contains(t.LastError, "UnicodeDecodeError") })
 }
 
 func TestASortedSetMovesOver(t *testing.T) {
