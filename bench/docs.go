@@ -38,6 +38,7 @@ func writeDocs() error {
 		"daemon":   daemonTable(saved["shapes"], saved["daemon"], saved["wide"]),
 		"cluster":  clusterTable(saved["cluster"]),
 		"http":     httpTable(saved["http"]),
+		"sdk":      sdkTable(saved["sdk"]),
 		"scaling":  scalingTable(saved["scaling"]),
 		"settings": settingsTable(saved["settings"]),
 		"rivals":   rivalsTable(saved["rivals"]),

@@ -22,7 +22,7 @@ import (
 )
 
 type options struct {
-	Suites []string `arg:"" optional:"" default:"daemon" enum:"daemon,shapes,scaling,settings,wide,rivals,cluster,http,million,docs" help:"Any of ${enum}. The last only rewrites the docs from saved results."`
+	Suites []string `arg:"" optional:"" default:"daemon" enum:"daemon,shapes,scaling,settings,wide,rivals,cluster,http,million,sdk,docs" help:"Any of ${enum}. The last only rewrites the docs from saved results."`
 
 	Rows    []string `help:"Run only these rows: see below."`
 	Systems []string `default:"stubs,client,valkey,beanstalkd,ceiling" enum:"stubs,client,valkey,beanstalkd,ceiling" help:"Run only these: timerd through stubs or its Go client, the peers, and the do-nothing server."`
@@ -58,6 +58,7 @@ var suites = []suite{
 	{"cluster", 5, clusterRows, (*run).cluster},
 	{"http", 5, httpRows, (*run).overHTTP},
 	{"million", 1, nil, (*run).million},
+	{"sdk", 5, sdkRows(), (*run).sdks},
 }
 
 // Help lists the rows.
