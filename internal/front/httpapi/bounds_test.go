@@ -3,6 +3,7 @@ package httpapi_test
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -94,7 +95,7 @@ func TestAFloodPushesOutItsOwnConnections(t *testing.T) {
 		flood = append(flood, conn)
 	}
 	r.ok(flood[300].SetDeadline(time.Now().Add(8 * time.Second))) // sooner than it would time out by itself
-	if _, err := flood[300].Read(make([]byte, 1)); err != io.EOF {
+	if _, err := flood[300].Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Fatalf("the flood's connections are kept: %v", err)
 	}
 	scraper.send("GET /metrics", 0, "").reply().is(200)

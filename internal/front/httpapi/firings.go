@@ -208,7 +208,7 @@ type snoozeRequest struct {
 
 func snooze(x *exchange, _ *none, in *snoozeRequest) (*answered, *refusal.Error) {
 	r, badReceipt := in.Receipt.proto()
-	delayMs, atMs, badTime := in.when.proto()
+	delayMs, atMs, badTime := in.proto()
 	if refused := cmp.Or(badReceipt, badTime); refused != nil {
 		return nil, refused
 	}

@@ -36,7 +36,7 @@ func TestAFiringIsPostedSignedAndAcked(t *testing.T) {
 	r.require(r.verifies(secret, req), "the signature is wrong: %v", req.Header)
 	r.require(req.at.Sub(scheduled) >= 50*time.Millisecond, "it was early")
 	r.require(f.Queue == "q" && f.ID == "a" && f.Text == "é" && f.Headers["Cookie"] == "c", "%s", req.body)
-	r.require(req.Method == "POST" && req.RequestURI == "/due?k=v" && user == "user" && password == "p@ss", "%v", req)
+	r.require(req.Method == http.MethodPost && req.RequestURI == "/due?k=v" && user == "user" && password == "p@ss", "%v", req)
 	r.require(req.Header.Get("X-Key") == "k" && req.Header.Get("Traceparent") == "00-1-2-01" && req.Header.Get("Cookie") == "", "%v", req.Header)
 	r.awaitEmpty("q")
 
@@ -104,7 +104,7 @@ func TestOnlyA2xxAcksAndNoSecretIsShown(t *testing.T) {
 		"cut-short": {raw("HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\nhush"), ""},
 		"fails":     {endless(500, 0), "HTTP 500"},
 		"gone":      {status(410), "HTTP 410"},
-		"redirects": {http.RedirectHandler(elsewhere.url+"/hush", 307).ServeHTTP, "redirects are not followed"},
+		"redirects": {http.RedirectHandler(elsewhere.url+"/hush", http.StatusTemporaryRedirect).ServeHTTP, "redirects are not followed"},
 		"hangs":     {hang, "no reply within 100ms"},
 		"dies":      {raw(""), "closed before the reply"},
 		"dies-late": {raw("HTTP/1.1 200 OK\r\nA: hush"), "closed before the reply"},
