@@ -5,9 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/timerd/timerd/client"
+	"github.com/timerd/timerd/internal/spelling"
+	"github.com/timerd/timerd/internal/timetext"
 )
 
 const (
@@ -76,11 +80,27 @@ func explain(err error) string {
 	return err.Error()
 }
 
-var fieldInMs = regexp.MustCompile(`\b(every|not_before|until|jitter|max_delay|grace|min_backoff|max_backoff|keep_ended)_ms\b( is -?\d+)?`)
+var (
+	fieldInMs = regexp.MustCompile(`\b(every|not_before|until|jitter|max_delay|grace|min_backoff|max_backoff|keep_ended)_ms\b`)
+	// A comparison is such as "min_backoff_ms is 5000, which is more than max_backoff_ms, 1000".
+	comparison = regexp.MustCompile(`^(\w+)_ms is (\d+)([,;] .*, )(\d+)$`)
+)
 
-// inUserTerms drops the _ms from a field's name, unless a number of milliseconds follows.
+// inUserTerms rewrites the API's words about milliseconds, which neither flags nor files use.
 func inUserTerms(text string) string {
-	return fieldInMs.ReplaceAllStringFunc(text, func(match string) string { return strings.TrimSuffix(match, "_ms") })
+	if parts := comparison.FindStringSubmatch(text); parts != nil {
+		spell := func(digits string) string {
+			ms, _ := strconv.ParseInt(digits, 10, 64)
+			if parts[1] == "not_before" {
+				return timetext.Local(time.UnixMilli(ms))
+			}
+			return spelling.DurationOf(ms).String()
+		}
+		text = parts[1] + " is " + spell(parts[2]) + parts[3] + spell(parts[4])
+	} else if strings.Contains(text, "_ms is ") { // its number would lose its unit
+		return text
+	}
+	return fieldInMs.ReplaceAllString(text, "$1")
 }
 
 func classify(err error) (code int, remedy string) {
