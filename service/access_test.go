@@ -276,10 +276,10 @@ func TestBeyondLoopbackTakesEncryptionAndAuthentication(t *testing.T) {
 		if s.hidesTimers(bound) != (c.want != "") {
 			t.Errorf("%+v: the rule for HTTP differs", c)
 		}
-		if status, body := s.getPage("/status/queues", tokenFor("read"), ca.trust(ca)); status != http.StatusOK {
+		if status, body := s.getPage("/v1/queues", tokenFor("read"), ca.trust(ca)); status != http.StatusOK {
 			t.Errorf("%+v over HTTP: %s", c, body)
 		}
-		if status, _ := s.getPage("/status/queues", "", ca.trust(nil)); status == http.StatusOK && (c.cfg.Tokens != "" || c.cfg.TLSClientCA != "") {
+		if status, _ := s.getPage("/v1/queues", "", ca.trust(nil)); status == http.StatusOK && (c.cfg.Tokens != "" || c.cfg.TLSClientCA != "") {
 			t.Errorf("%+v: HTTP asked for no credentials", c)
 		}
 	}

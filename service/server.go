@@ -132,7 +132,7 @@ func (s *Server) buildFront(guard *access.Guard) {
 		Exposed: s.hidesTimers(s.httpListener.Addr()),
 	})
 	httpapi.Register(s.web, s.metrics)
-	s.web.Handle("GET /", console.New(s.web, s.gateway, s.set))
+	s.web.Handle("GET /", console.New(s.gateway, s.set))
 }
 
 func (s *Server) listen(ctx context.Context, guard *access.Guard) (err error) {

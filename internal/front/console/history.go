@@ -9,6 +9,7 @@ import (
 	"github.com/timerd/timerd/internal/core/queue"
 	"github.com/timerd/timerd/internal/gateway"
 	"github.com/timerd/timerd/internal/histogram"
+	"github.com/timerd/timerd/shard"
 )
 
 // The charts cover five minutes.
@@ -19,13 +20,21 @@ const (
 
 // A sample is what happened on a node since the one before it.
 type sample struct {
-	At int64 `json:"at"` // Unix milliseconds
+	At      int64   `json:"at"`      // Unix milliseconds
+	Seconds float64 `json:"seconds"` // since the one before
 
 	// Per second.
 	Scheduled float64 `json:"scheduled"`
 	Stopped   float64 `json:"stopped"`
 	Fired     float64 `json:"fired"`
 	Failed    float64 `json:"failed"`
+
+	// Zombies per second: made, and then gone in each of four ways.
+	Marked  float64 `json:"marked"`
+	Swept   float64 `json:"swept"`
+	Head    float64 `json:"head"`
+	Tail    float64 `json:"tail"`
+	Revived float64 `json:"revived"`
 
 	// Lateness in seconds, rounded up to the end of a bucket; zero if nothing fired.
 	P50 float64 `json:"p50"`
@@ -38,26 +47,36 @@ type reading struct {
 	at       time.Time
 	counts   queue.Counts
 	lateness histogram.Histogram
+	heaps    shard.Stats // the counts of zombies, over all shards
 }
 
 // history is kept by the server, so that the page opens with its charts drawn.
 type history struct {
 	figures func() *gateway.Figures
+	shards  func() []shard.Stats
 	last    reading // only sample, which never overlaps itself, uses this
 
 	mu      sync.Mutex
 	samples []sample
 }
 
-func newHistory(figures func() *gateway.Figures) *history {
-	h := &history{figures: figures, samples: []sample{}}
+func newHistory(figures func() *gateway.Figures, shards func() []shard.Stats) *history {
+	h := &history{figures: figures, shards: shards, samples: []sample{}}
 	h.last = h.read()
 	return h
 }
 
 func (h *history) read() reading {
 	figures := h.figures()
-	return reading{time.Now(), figures.Counts, figures.Lateness}
+	r := reading{at: time.Now(), counts: figures.Counts, lateness: figures.Lateness}
+	for _, s := range h.shards() {
+		r.heaps.Marked += s.Marked
+		r.heaps.ReclaimedSweep += s.ReclaimedSweep
+		r.heaps.ReclaimedHead += s.ReclaimedHead
+		r.heaps.ReclaimedTail += s.ReclaimedTail
+		r.heaps.Revived += s.Revived
+	}
+	return r
 }
 
 func (h *history) sample() {
@@ -90,10 +109,16 @@ func (r *reading) since(last *reading) sample {
 	}
 	return sample{
 		At:        r.at.UnixMilli(),
+		Seconds:   seconds,
 		Scheduled: rate(r.counts.Scheduled, last.counts.Scheduled),
 		Stopped:   rate(r.counts.Stopped, last.counts.Stopped),
 		Fired:     rate(r.counts.Fired, last.counts.Fired),
 		Failed:    rate(r.counts.FailedAttempts, last.counts.FailedAttempts),
+		Marked:    rate(r.heaps.Marked, last.heaps.Marked),
+		Swept:     rate(r.heaps.ReclaimedSweep, last.heaps.ReclaimedSweep),
+		Head:      rate(r.heaps.ReclaimedHead, last.heaps.ReclaimedHead),
+		Tail:      rate(r.heaps.ReclaimedTail, last.heaps.ReclaimedTail),
+		Revived:   rate(r.heaps.Revived, last.heaps.Revived),
 		P50:       quantile(0.5), P99: quantile(0.99), Max: quantile(1),
 	}
 }

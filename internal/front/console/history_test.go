@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/timerd/timerd/internal/gateway"
+	"github.com/timerd/timerd/shard"
 )
 
 func (r *reading) fire(n int, late time.Duration) {
@@ -31,7 +32,7 @@ func TestASampleCoversOnlyItsOwnInterval(t *testing.T) {
 }
 
 func TestHistoryIsBounded(t *testing.T) {
-	h := newHistory(func() *gateway.Figures { return new(gateway.Figures) })
+	h := newHistory(func() *gateway.Figures { return new(gateway.Figures) }, func() []shard.Stats { return nil })
 	for range 3 * samplesKept {
 		h.sample()
 	}

@@ -1,11 +1,19 @@
 package console
 
 import (
+	"encoding/json"
 	"net/http"
 	"time"
 
+	"github.com/timerd/timerd/internal/gateway"
 	"github.com/timerd/timerd/internal/version"
 )
+
+// node reports on the process that serves the page. It needs no token, and answers during recovery.
+type node struct {
+	figures func() *gateway.Figures
+	history *history
+}
 
 type nodeView struct {
 	Version     string      `json:"version"`
@@ -23,14 +31,15 @@ type shardView struct {
 	Zombies uint64 `json:"zombies"`
 }
 
-func (p *page) node(w http.ResponseWriter, _ *http.Request) {
-	figures := p.gateway.Figures()
+func (n *node) serve(w http.ResponseWriter, _ *http.Request) {
+	figures := n.figures()
 	v := nodeView{
 		Version: version.String(), Now: time.Now().UnixMilli(), Span: (samplesKept * sampleEvery).Milliseconds(),
-		Memory: figures.Memory, MemoryLimit: figures.MemoryLimit, Journal: figures.Journal, Samples: p.history.all(),
+		Memory: figures.Memory, MemoryLimit: figures.MemoryLimit, Journal: figures.Journal, Samples: n.history.all(),
 	}
 	for _, s := range figures.Shards {
 		v.Shards = append(v.Shards, shardView{s.Live, s.Zombies})
 	}
-	writeJSON(w, v)
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(v) // it fails only if the reader has left
 }

@@ -5,6 +5,7 @@ const rough = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 export const count = (n = 0) => whole.format(n);
 export const compact = (n) => short.format(n);
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+export const sum = (items, field) => items.reduce((total, item) => total + (item[field] ?? 0), 0);
 
 function scaled(value, units) {
   const [size, unit] = units.findLast(([size]) => value >= size) ?? units[0];
@@ -16,7 +17,10 @@ export const duration = (seconds) =>
 
 export const bytes = (n) => scaled(n, ["B", "KiB", "MiB", "GiB", "TiB"].map((unit, i) => [1024 ** i, unit]));
 
-export function relative(ms) {
-  const distance = duration(Math.max(Math.round(Math.abs(ms) / 1000), 1));
-  return ms < 0 ? `${distance} ago` : `in ${distance}`;
+// span is a length of time in its two largest units, such as "3 h 20 min".
+export function span(ms) {
+  const s = Math.max(Math.round(ms / 1000), 1);
+  const parts = [[s / 86400, "d"], [(s / 3600) % 24, "h"], [(s / 60) % 60, "min"], [s % 60, "s"]].map(([n, unit]) => [Math.floor(n), unit]);
+  const first = parts.findIndex(([n]) => n);
+  return parts.slice(first, first + 2).filter(([n]) => n).map(([n, unit]) => `${count(n)} ${unit}`).join(" ");
 }

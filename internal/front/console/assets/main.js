@@ -1,75 +1,92 @@
-import { get, token } from "./api.js";
-import { $, html, say, update } from "./dom.js";
-import { bytes, count, plural } from "./format.js";
-import { showNode } from "./node.js";
-import { showCluster, showQueues } from "./queues.js";
-import { showTimers } from "./timers.js";
+import { call, token } from "./api.js";
+import { localZone, setClock, setZone, zone } from "./clock.js";
+import { closeDialog } from "./dialog.js";
+import { $, html, update } from "./dom.js";
+import { healthOf } from "./health.js";
+import { forget, keepDrawing, live, redraw, refresh } from "./live.js";
+import { overview } from "./overview.js";
+import { button, choice, notice, tag } from "./parts.js";
+import { queueView } from "./queue.js";
+import { route } from "./route.js";
+import { showTimer } from "./timer.js";
 
-const refreshEvery = 2000;
-let round = 0; // only the latest refresh is shown, and only it arms the next
-let timeout;
+let queueCount = 0;
+let shownQueue = route().queue;
 
-async function refresh() {
-  clearTimeout(timeout);
-  if (document.hidden) return;
-  const mine = ++round;
-  const [node, queues] = await Promise.allSettled([get("node"), get("queues", { match: $("#match").value.trim() })]);
-  if (mine !== round) return;
-  timeout = setTimeout(refresh, refreshEvery);
-
-  document.body.classList.toggle("stale", !node.value);
-  if (!node.value) return showHealth("no answer", "red", node.reason.message);
-  showNode(node.value);
-  showTotals(node.value, queues.value?.total);
-  showQueues(queues.value);
-  showCluster(queues.value);
-
-  const { status, message } = queues.reason ?? {};
-  const missing = queues.value?.missing?.length;
-  $("#sign-in").hidden = status !== 401;
-  $("#sign-out").hidden = !token.get();
-  if (status === 401) showHealth("locked", "", token.get() ? message : "");
-  else if (status === 403) showHealth("locked", "", message);
-  else if (message) showHealth("not serving", "amber", message);
-  else if (missing) showHealth("degraded", "amber", `No node answered for ${plural(missing, "partition")}, so the counts leave some timers out.`);
-  else showHealth("serving", "green", "");
+async function loadNode(signal) {
+  const node = await call("GET", "status/node", { signal });
+  setClock(node.now);
+  return node;
 }
 
-function showHealth(word, tone, problem) {
-  say($("#health"), word);
-  $("#health").className = `tag ${tone}`;
-  say($("#problem"), problem);
+function draw() {
+  const { queue, timer } = route();
+  const node = live(["node"], loadNode);
+  const stats = live(["stats"], (signal) => call("GET", "v1/queues", { signal }), { rest: Math.max(2000, queueCount) });
+  const caller = live(["caller", queue], (signal) => call("GET", "v1/caller", { query: { queue }, signal }));
+  queueCount = stats.value?.queues.length ?? 0;
+
+  const health = healthOf(node, stats, caller);
+  const rights = health.locked ? [] : caller.value?.rights;
+  const server = {
+    node: node.value,
+    stats: health.locked || health.servesNothing ? undefined : stats.value,
+    nodes: health.locked ? undefined : stats.value,
+    rights,
+    may: (right) => !health.down && !!rights?.includes(right),
+  };
+  if (health.locked) closeDialog();
+  document.body.classList.toggle("stale", !!health.down);
+  update($("header"), header(node.value, health));
+  update($("main"),
+    health.problem && notice(health.tone || "red", health.problem),
+    health.wantsToken && signIn(),
+    node.value && (queue && !health.locked ? queueView(queue, server) : overview(server)));
+  showTimer(node.value && queue && timer && rights?.includes("read") && { queue, id: timer }, server);
+
+  if (queue !== shownQueue) {
+    shownQueue = queue;
+    scrollTo(0, 0);
+    $("main h1")?.focus();
+  }
 }
 
-function showTotals(node, total) {
-  const tile = (name, figure, note, tone = "") => html("div", { class: `card ${tone}` },
-    html("dt", {}, name), html("dd", { class: "figure" }, figure), html("dd", { class: "quiet" }, note));
-  const timers = (state) => (total ? count(total[state]) : "–");
-  update($("#totals"), [
-    tile("Pending", timers("pending"), "await a deadline"),
-    tile("Ready", timers("ready"), "await a consumer"),
-    tile("In flight", timers("in_flight"), "await an ack"),
-    tile("Dead", timers("dead"), "out of attempts", total?.dead ? "amber" : ""),
-    tile("Memory", bytes(node.memory), `of ${bytes(node.memoryLimit)} here`, node.memory > 0.7 * node.memoryLimit ? "amber" : ""),
-    tile("Journal", bytes(node.journal), "on this node"),
-  ]);
+const header = (node, health) => [
+  html("a", { class: "brand", href: "#" }, html("img", { src: "assets/icon.svg", width: 26, height: 26, alt: "" }), "timerd"),
+  html("span", { id: "health", role: "status" }, tag(health.word, health.tone)),
+  html("span", { class: "quiet version" }, node?.version),
+  html("nav", {},
+    localZone === "UTC" ? html("span", { class: "quiet" }, "Times in UTC") : choice("Time zone", [[localZone, localZone], ["UTC", "UTC"]], zone(), chooseZone),
+    html("a", { href: "metrics" }, "Metrics"),
+    token.get() && button("Forget token", () => changeToken(token.forget))),
+];
+
+function chooseZone(name) {
+  setZone(name);
+  redraw();
 }
 
-function showAll() {
+function changeToken(change) {
+  change();
+  forget();
   refresh();
-  showTimers();
 }
 
-$("#sign-in").addEventListener("submit", (event) => {
+function signIn() {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    changeToken(() => token.set($("#token").value.trim()));
+  };
+  return html("form", { id: "sign-in", class: "card", onsubmit },
+    html("label", { for: "token" }, "Queues and timers need a token."),
+    html("input", { id: "token", type: "password", autocomplete: "off", placeholder: "Token", required: true, pattern: "\\s*[!-~]+\\s*" }),
+    html("button", { class: "primary" }, "Sign in"));
+}
+
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target.matches("input, textarea, select") || $("dialog[open]")) return;
   event.preventDefault();
-  token.set($("#token").value.trim());
-  event.target.reset();
-  showAll();
+  $("#find")?.focus();
 });
-$("#sign-out").addEventListener("click", () => {
-  token.forget();
-  showAll();
-});
-$("#match").addEventListener("input", refresh);
-document.addEventListener("visibilitychange", refresh);
-showAll();
+
+keepDrawing(draw);

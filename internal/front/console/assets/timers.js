@@ -1,74 +1,81 @@
-// The address's fragment says which timers are shown, so a view can be linked to.
-import { get } from "./api.js";
-import { $, html, say, tag, written } from "./dom.js";
-import { bytes, count, duration, plural, relative } from "./format.js";
+// A queue's timers, soonest first, a page at a time.
+import { purge, retryDead } from "./actions.js";
+import { findTimer, listPage } from "./api.js";
+import { html } from "./dom.js";
+import { compact, count, plural, span } from "./format.js";
+import { live, redraw, refresh } from "./live.js";
+import { button, card, choice, controls, empty, moment, notice, quiet, search, table, tag } from "./parts.js";
+import { adjust, link, route } from "./route.js";
+import { name, prose, trim } from "./text.js";
+import { repetition, stateTags } from "./timer.js";
 
-const enough = 50;
-const tones = { pending: "blue", ready: "amber", in_flight: "green", dead: "red" };
-const form = $("#timers form");
-let listing; // the one on show; a reply to any other is dropped
+const pageSize = 25;
+// A page in order of deadline costs a look at the whole queue, so a larger queue is listed less often.
+const timersScannedPerSecond = 50_000;
 
-export function showTimers() {
-  const { queue, state = "", prefix = "" } = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-  listing = queue ? { queue, state, prefix, page: "" } : undefined;
-  $("#timers").hidden = !listing;
-  $("#timers tbody").replaceChildren();
-  if (!listing) return;
-  $("#timers-queue").textContent = queue;
-  form.elements.state.value = state;
-  form.elements.prefix.value = prefix;
-  showMore().then(() => $("#timers").scrollIntoView({ block: "nearest" }));
+const states = [["", "All"], ["pending", "Pending"], ["ready", "Ready"], ["in_flight", "In flight"], ["dead", "Dead"], ["ended", "Ended"]];
+
+let paging = {}; // a filter, and the tokens that led to the page on show
+
+export function timersCard(q, may) {
+  const { state = "", find = "" } = route();
+  const filter = { state, prefix: trim(find) };
+  const key = JSON.stringify([q.queue, filter]);
+  if (paging.key !== key) paging = { key, tokens: [] };
+  const { tokens } = paging;
+
+  const size = q.pending + q.ready + q.in_flight + q.dead + (q.ended ?? 0);
+  const rest = Math.max(2000, (1000 * size) / timersScannedPerSecond);
+  const query = { ...filter, by_deadline: true, page_size: pageSize, page_token: tokens.at(-1) };
+  const page = live(["timers", q.queue, query], (signal) => listPage(q.queue, query, signal), { rest, settle: find && 300 });
+  const exact = (find && tokens.length === 0 && exactMatches(q.queue, find)) || [];
+  const others = page.value?.timers.filter((t) => !exact.some(({ id }) => id === t.id)) ?? [];
+  const rows = [...exact.map((t) => timerRow(t, true)), ...others.map((t) => timerRow(t))];
+  const matches = page.value?.timers.length > 0;
+
+  const options = states.filter(([value]) => value !== "ended" || q.ended || state === value)
+    .map(([value, label]) => [value, [label, q[value] > 0 && html("small", {}, compact(q[value]))]]);
+  return card("timers", "Timers",
+    [
+      quiet("soonest first", rest > 5000 && page.at && [`, as of ${span(performance.now() - page.at)} ago `, button("Refresh", refresh, "link")]),
+      controls(
+        search("Find by id, or the start of one", find, (text) => adjust({ find: text })),
+        choice("State", options, state, (value) => adjust({ state: value }))),
+    ],
+    page.error?.status && notice("amber", page.error.message),
+    matches && state === "dead" && may("schedule") && html("div", { class: "banner" },
+      "These ran out of attempts, and stay until they are retried or dropped.",
+      controls(
+        button("Retry all", () => retryDead(q.queue, filter.prefix)),
+        may("admin") && button("Drop all", () => purge(q.queue, filter), "danger"))),
+    rows.length > 0
+      ? table(["Id", "State", state === "ended" ? "Ended" : "Deadline", "Details"].map((label) => html("th", {}, label)), rows)
+      : !page.error && empty(page.value ? "No such timers." : "Searching…"),
+    html("div", { class: "footer" },
+      matches && state !== "dead" && may("admin") && button(state || filter.prefix ? "Purge these" : "Purge all", () => purge(q.queue, filter), "danger"),
+      pager(tokens, page.value?.next_page_token)));
 }
 
-// A page can be empty and still have a successor, as when a few dead letters lie among millions.
-async function showMore() {
-  const mine = listing;
-  const body = $("#timers tbody");
-  const wanted = body.rows.length + enough;
-  $("#more").hidden = true;
-  say($("#timers .empty"), "Searching…");
-  let note = "";
-  try {
-    do {
-      const { timers = [], next } = await get("timers", mine);
-      if (mine !== listing) return;
-      body.append(...timers.map(timerRow));
-      mine.page = next;
-    } while (mine.page && body.rows.length < wanted);
-    if (body.rows.length === 0) note = "No such timers.";
-  } catch (error) {
-    if (mine !== listing) return;
-    note = error.message;
-  }
-  say($("#timers .empty"), note);
-  $("#more").hidden = !mine.page;
+// The stray space may be in what was typed, or in the id itself. Ids that end in one are in the listing.
+function exactMatches(queue, typed) {
+  const ids = [...new Set([typed, trim(typed), ` ${trim(typed)}`])];
+  const load = async (signal) => (await Promise.all(ids.map((id) => findTimer(queue, id, signal)))).filter(Boolean);
+  return live(["exact", queue, typed], load, { settle: 150 }).value;
 }
 
-const aside = (text) => text && html("div", { class: "quiet" }, text);
-const excerpt = (text) => text && html("code", { class: "excerpt" }, written(text));
-
-function timerRow(t) {
-  const { every_ms, cron, time_zone, max_attempts } = t.options ?? {};
-  const deadline = new Date(t.deadline);
-  const repeats = every_ms ? `every ${duration(every_ms / 1000)}` : cron && `${cron} (${time_zone ?? "UTC"})`;
-  return html("tr", {},
-    html("td", {}, html("code", {}, written(t.id))),
-    html("td", {}, tag(t.state.replace("_", " "), tones[t.state]), t.stopped && tag("stopped")),
-    html("td", {},
-      html("time", { datetime: deadline.toISOString(), title: deadline.toISOString() }, deadline.toLocaleString()),
-      aside([relative(t.deadline - Date.now()), repeats].filter(Boolean).join(", "))),
-    html("td", {}, excerpt(t.payload + (t.clipped ? "…" : "")), aside((t.hex || t.clipped) && bytes(t.size) + (t.hex ? ", in hex" : ""))),
-    html("td", {}, t.failed > 0 && count(t.failed) + (max_attempts ? ` of ${count(max_attempts)}` : ""),
-      t.givenUp > 0 && tag(`${plural(t.givenUp, "tick")} given up`, "red"), excerpt(t.error)));
+function pager(tokens, next) {
+  const turn = (label, enabled, change) => html("button", { disabled: !enabled, onclick: () => { change(); redraw(); } }, label);
+  return (tokens.length > 0 || next) && controls(
+    quiet(`Page ${count(tokens.length + 1)}`),
+    turn("Previous", tokens.length, () => tokens.pop()),
+    turn("Next", next, () => tokens.push(next)));
 }
 
-function applyFilter(event) {
-  event.preventDefault();
-  history.replaceState(null, "", `#${new URLSearchParams([["queue", listing.queue], ...new FormData(form)])}`);
-  showTimers();
-}
-
-form.addEventListener("submit", applyFilter);
-form.elements.state.addEventListener("change", applyFilter);
-$("#more").addEventListener("click", showMore);
-addEventListener("hashchange", showTimers);
+const timerRow = (t, isExact) => html("tr", {},
+  html("td", { class: "name" }, html("a", { href: link({ ...route(), timer: t.id }), class: "id" }, name(t.id)), isExact && tag("exact match")),
+  html("td", { class: "state" }, stateTags(t)),
+  html("td", { class: "when" }, moment(t.ended ?? t.deadline)),
+  html("td", { class: "details" }, html("div", {},
+    repetition(t) && quiet(prose(repetition(t))),
+    t.failed_attempts > 0 && html("span", { class: "failure" }, plural(t.failed_attempts, "failure")),
+    t.last_error && quiet(prose(t.last_error)))));
