@@ -133,7 +133,8 @@ async def perform(op: str, args: dict[str, Any]) -> Any:
         case "drain":
             draining.set()
             for consumer in consumers:
-                consumer.cancel()
+                if not consumer.cancelling():  # a second cancellation would not wait for the drain
+                    consumer.cancel()
         case "copy":
             timers = await call("list", queue=args["queue"])
             return await call("restore", timers=[dataclasses.replace(timer, queue=args["to"]) for timer in timers])
