@@ -13,8 +13,8 @@ const (
 	segmentSuffix = ".journal"
 	// Below this size, a record costs less to write than its file costs to grow.
 	smallRecord = 128 << 10
-	// From this size, a record is written past the page cache.
-	bulkRecord = 384 << 10
+	// From this size, a record is written past the page cache. Smaller ones stay there for a quick restart.
+	bulkRecord = 768 << 10
 )
 
 var zeros [1 << 20]byte
