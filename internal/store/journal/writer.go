@@ -214,7 +214,9 @@ func (w *Writer) run() {
 		select {
 		case <-w.wake:
 			w.turn <- struct{}{}
-			for w.gather(); w.commitOldest(); w.gather() {
+			w.gather()
+			for w.commitOldest() {
+				w.gather()
 			}
 			<-w.turn
 		case <-w.ctx.Done():
