@@ -56,6 +56,7 @@ type declaration struct {
 	due      deadline
 	priority record.Flags
 	details  *record.Details // nil for a plain timer, and good until the next declaration
+	onTick   bool            // due is a tick with its jitter, and no deadline that the caller gave
 	noTick   bool            // its bounds leave it nothing to fire
 }
 
@@ -119,6 +120,7 @@ func (tx *txn) firstTick(origin int64, req *pb.ScheduleRequest, decl *declaratio
 	} else {
 		decl.due = due
 	}
+	decl.onTick = d.JitterMs != 0 && (!given || tick != start)
 	decl.noTick = !s.has(max(tick, s.now), d)
 	return nil
 }

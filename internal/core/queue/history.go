@@ -19,6 +19,7 @@ const maxForgotten = 8192
 type history struct {
 	links       slab.Slab[historyLink]
 	first, last slab.Ref
+	len         int
 }
 
 type historyLink struct{ timer, prev, next slab.Ref }
@@ -28,6 +29,7 @@ func (h *history) at(ref slab.Ref) *historyLink { return &h.links.Get(ref)[0] }
 // insert puts k's timer after a link, or first if that is zero.
 func (h *history) insert(k *key, after slab.Ref) {
 	ref := h.links.Alloc(1)
+	h.len++
 	k.t.Value.link = uint32(ref)
 	next := h.first
 	if after != 0 {
@@ -42,6 +44,7 @@ func (h *history) remove(t *timer) {
 	ref := slab.Ref(t.Value.link)
 	h.join(h.at(ref).prev, h.at(ref).next)
 	h.links.Free(ref)
+	h.len--
 }
 
 // join makes two links neighbours. Zero stands for an end of the list.

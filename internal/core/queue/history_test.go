@@ -43,8 +43,7 @@ func TestAtTheLimitAQueueForgetsItsOwnOldestHistory(t *testing.T) {
 			done += 1000
 			r.sleep(time.Millisecond)
 		}
-		r.n.Drop(0)
-		r.require(r.n.Load(r.Context(), 0, log) == nil, "cannot load")
+		r.reloadFrom(log)
 		other.after("a", time.Hour, nil)
 		other.stop("a")
 		for r.stats().ForgottenEarly < 5000 {
@@ -52,8 +51,7 @@ func TestAtTheLimitAQueueForgetsItsOwnOldestHistory(t *testing.T) {
 		}
 		// A copy of the journal has the history in the order of memory.
 		r.require(r.n.reclaim(r.Context(), r.n.loaded()[0]) == nil, "cannot reclaim")
-		r.n.Drop(0)
-		r.require(r.n.Load(r.Context(), 0, log) == nil, "cannot load")
+		r.reloadFrom(log)
 		for range 5 {
 			churn()
 		}
@@ -64,5 +62,15 @@ func TestAtTheLimitAQueueForgetsItsOwnOldestHistory(t *testing.T) {
 			}
 		}
 		r.require(r.stats().ForgottenEarly > 0 && other.get("a") != nil, "%v; %v", r.stats(), other.stats())
+	})
+}
+
+func TestATimerThatCouldNeverFitCostsNoHistory(t *testing.T) {
+	withRig(t, Config{KeepEnded: time.Hour, Limits: Limits{Memory: 1 << 20}}, func(r *rig) {
+		r.many(0, 1000, 0, nil)
+		r.purge(nil)
+		r.n.SetAside(900 << 10)
+		resp := r.try(&pb.BatchRequest{Schedules: []*pb.ScheduleRequest{{Queue: "q", Id: "big", DelayMs: new(int64(1000)), Payload: make([]byte, 200<<10)}}})
+		r.require(len(resp.Errors) == 1 && r.stats().Ended == 1000, "%v, and %d of 1000 left", resp.Errors, r.stats().Ended)
 	})
 }

@@ -33,6 +33,9 @@ func (n *Node) SetAside(bytes int64) { n.setAside.Store(bytes) }
 // makeRoom is checkGrowth, but first has the queue forget what history it must.
 func (tx *txn) makeRoom(k *key, payloadSize, detailsSize int) *refusal.Error {
 	err := tx.checkGrowth(k, payloadSize, detailsSize)
+	if min(k.history.len, maxForgotten)*timerCost < payloadSize+detailsSize {
+		return err // forgetting it all would not be enough
+	}
 	for forgotten := 0; err != nil && forgotten < maxForgotten && tx.forgetOldest(k); forgotten++ {
 		err = tx.checkGrowth(k, payloadSize, detailsSize)
 	}

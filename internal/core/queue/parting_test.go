@@ -111,3 +111,39 @@ func TestTicksGivenUpAndStaleReceiptsAreCounted(t *testing.T) {
 		r.require(counts.StaleReceipts == 5, "%d stale receipts", counts.StaleReceipts)
 	})
 }
+
+func TestWatchersComingAndGoingDoNotProlongASuspectsWait(t *testing.T) {
+	withRig(t, Config{}, func(r *rig) {
+		r.after("long", 0, nil)
+		busy := r.watch(&pb.WatchRequest{MaxInFlight: 10, AckTimeoutMs: 3600_000})
+		defer busy.Part(Cancelled)
+		busy.next(0)
+		r.after("x", 0, nil)
+		for range 2 {
+			c := r.watch(&pb.WatchRequest{})
+			c.next(0)
+			c.Part(Broken)
+		}
+		for range 2 {
+			if len(busy.wait(20*time.Second)) > 0 {
+				return
+			}
+			r.watch(&pb.WatchRequest{Id: "other"}).Part(Cancelled)
+		}
+		r.Fatal("not sent in 40 s")
+	})
+}
+
+func TestAForceStopRevokesWhatWasSentBeforeARecovery(t *testing.T) {
+	withRig(t, Config{}, func(r *rig) {
+		log := &recordList{first: 1}
+		r.reloadFrom(log)
+		r.after("a", 0, nil)
+		c := r.watch(&pb.WatchRequest{})
+		f := c.next(0)
+		c.Part(Cancelled)
+		r.reloadFrom(log)
+		r.apply(&pb.BatchRequest{Stops: []*pb.StopRequest{{Queue: "q", Id: "a", Force: true}}})
+		r.require(r.revoked(f, "me"), "not revoked")
+	})
+}

@@ -39,8 +39,8 @@ type queue struct {
 
 	ready       readyHeaps
 	suspects    readyHeaps
-	suspectWait *shard.Timer
-	readyTimers int // the heaps also have stale entries
+	suspectWait *shard.Timer // nil unless it is running
+	readyTimers int          // the heaps also have stale entries
 
 	watchers   map[*Watcher]struct{}
 	claims     map[string][]*Watcher // watchers of a single id

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/core/record"
 )
 
 // revocations are the latest generations that ended while a consumer may still
@@ -38,7 +39,7 @@ func (rs *revocations) has(r revocation) bool {
 
 // revoke is called before k's generation is dropped with a delivery unanswered.
 func (tx *txn) revoke(k *key) {
-	if f := &k.t.Value; f.sends() != neverSent && f.state() != dead {
+	if f := &k.t.Value; f.has(record.Sent) && f.state() != dead {
 		tx.n.revoked.add(revocation{f.generation, k.hash})
 	}
 }

@@ -183,6 +183,14 @@ func (r *rig) snooze(f *pb.Firing, delay time.Duration) bool {
 	return !r.apply(&pb.BatchRequest{Snoozes: []*pb.SnoozeRequest{req}}).Snoozes[0].Stale
 }
 
+// reloadFrom gives a rig of one partition a journal, or restarts it from that.
+func (r *rig) reloadFrom(log *recordList) {
+	r.Helper()
+	r.n.Drop(0)
+	err := r.n.Load(r.Context(), 0, log)
+	r.require(err == nil, "%v", err)
+}
+
 func (r *rig) everyPartition() (all []int) {
 	for p := range r.n.Partitions() {
 		all = append(all, p)

@@ -369,8 +369,7 @@ func TestStartingOverTheMemoryLimitIsLogged(t *testing.T) {
 	var logged strings.Builder
 	for _, cfg := range []Config{{}, {Limits: Limits{Memory: 1 << 20}, Logger: slog.New(slog.NewTextHandler(&logged, nil))}} {
 		withRig(t, cfg, func(r *rig) {
-			r.n.Drop(0)
-			r.require(r.n.Load(r.Context(), 0, log) == nil, "cannot load")
+			r.reloadFrom(log)
 			if cfg.Logger == nil {
 				r.many(0, 20, time.Hour, make([]byte, 100<<10))
 			}

@@ -46,11 +46,16 @@ func (tx *txn) answer(k *key, previous pb.Outcome, resp *pb.ScheduleResponse) {
 
 // replace gives k a new timer, or none if the declaration has no tick.
 func (tx *txn) replace(k *key, decl *declaration, payload []byte) *refusal.Error {
-	if !decl.noTick {
-		return tx.store(k, tx.arm(k, decl.due, decl.priority, decl.details), payload)
-	}
-	if k.live() != nil {
+	switch {
+	case decl.noTick && k.live() != nil:
 		tx.conclude(k, pb.Ending_ENDING_STOPPED)
+	case decl.noTick:
+	case decl.onTick: // max_delay_ms has capped its jitter, and must not bring it ahead of the tick
+		s := tx.arm(k, decl.due, decl.priority, nil)
+		s.Details = tx.encode(decl.details)
+		return tx.store(k, s, payload)
+	default:
+		return tx.store(k, tx.arm(k, decl.due, decl.priority, decl.details), payload)
 	}
 	return nil
 }
@@ -126,7 +131,7 @@ func (tx *txn) redeclare(k *key, decl *declaration, payload []byte) *refusal.Err
 		tick := s.from(was, s.notBefore)
 		// A tick that has passed is being snoozed, or waiting out its jitter.
 		if was > s.now && (tick != was || old.JitterMs != d.JitterMs || !s.has(tick, &d)) {
-			decl.due, decl.noTick, decl.details = s.deadlineFor(tick, &d), !s.has(tick, &d), &d
+			decl.due, decl.onTick, decl.noTick, decl.details = s.deadlineFor(tick, &d), true, !s.has(tick, &d), &d
 			return tx.replace(k, decl, payload)
 		}
 	}

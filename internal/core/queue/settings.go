@@ -139,7 +139,7 @@ func (n *Node) setState(q *queue, p *partition, state queueState) {
 	if old.paused && !state.paused && p.firing.Load() {
 		q.resumed.Store(n.outageEnded(n.set.Now()))
 	}
-	if q.settings.Swap(all.settings.Queue) != all.settings.Queue {
+	if limitsOf(q.settings.Swap(all.settings.Queue)) != limitsOf(all.settings.Queue) {
 		n.setLimits(q)
 	}
 	if p.number == HomeOf(q.name, len(n.partitions)) && old.settings.Queue != state.settings.Queue {

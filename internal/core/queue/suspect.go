@@ -50,7 +50,7 @@ func (w *Watcher) maybeOfferSuspect() {
 	}
 }
 
-// offerSuspects tells the idle watchers, and starts the wait anew. It needs the queue's lock.
+// offerSuspects tells the idle watchers, and starts the wait for one. It needs the queue's lock.
 func (n *Node) offerSuspects(q *queue) {
 	if q.suspects.len == 0 {
 		return
@@ -60,8 +60,6 @@ func (n *Node) offerSuspects(q *queue) {
 	}
 	if q.suspectWait == nil {
 		q.suspectWait = n.set.AfterFunc(suspectWait, func() { n.clearSuspects(q) })
-	} else {
-		q.suspectWait.Reset(suspectWait)
 	}
 }
 
@@ -73,6 +71,9 @@ func (n *Node) clearSuspects(q *queue) {
 		var next []popped
 		if q.mu.Lock(); len(q.watchers) > 0 && !q.paused.Load() {
 			next = q.suspects.popMany(nil, 1, 0, true)
+		}
+		if len(next) == 0 {
+			q.suspectWait = nil // the next watcher or suspect starts it again
 		}
 		if q.mu.Unlock(); len(next) == 0 {
 			return

@@ -67,11 +67,7 @@ func TestABacklogGoesOutAtTheQueuesRate(t *testing.T) {
 func TestMaxInFlightHoldsOverAllWatchersAndARestart(t *testing.T) {
 	withRig(t, Config{}, func(r *rig) {
 		log := &recordList{first: 1}
-		reload := func() {
-			r.n.Drop(0)
-			r.require(r.n.Load(r.Context(), 0, log) == nil, "cannot load")
-		}
-		reload()
+		r.reloadFrom(log)
 		r.configure(&pb.QueueSettings{MaxInFlight: new(uint32(3))})
 		r.many(0, 10, 0, nil)
 		a, b, byID := r.watch(&pb.WatchRequest{MaxInFlight: 2}), r.watch(&pb.WatchRequest{MaxInFlight: 5}), r.watch(&pb.WatchRequest{Id: "9"})
@@ -79,7 +75,7 @@ func TestMaxInFlightHoldsOverAllWatchersAndARestart(t *testing.T) {
 		r.require(len(held) == 3 && len(b.wait(time.Second)) == 0 && len(byID.wait(time.Second)) == 0, "%d are in flight", r.stats().InFlight)
 		r.ack(held[0])
 		r.require(byID.next(0).Id == "9", "the watcher of an id did not go first")
-		reload()
+		r.reloadFrom(log)
 		r.require(len(b.wait(5*time.Second)) == 0 && r.stats().InFlight == 3, "%v", r.stats())
 		r.ack(held[1:]...)
 		r.require(len(b.wait(time.Second)) == 2, "%v", r.stats())
@@ -124,5 +120,24 @@ func TestAConsumerThatOnlyPollsGetsAQueuesRate(t *testing.T) {
 			r.sleep(295 * time.Millisecond)
 		}
 		r.require(got >= 24 && got <= 31, "it got %d in 30 s", got)
+	})
+}
+
+func TestConfiguringTheSameRateAgainDelaysNothing(t *testing.T) {
+	withRig(t, Config{}, func(r *rig) {
+		set := &pb.QueueSettings{Rate: new(1.0 / 60)}
+		r.configure(set)
+		r.many(0, 5, 0, nil)
+		c := r.watch(&pb.WatchRequest{MaxInFlight: 10})
+		defer c.Part(Cancelled)
+		r.ack(c.wait(time.Second)...)
+		start := time.Now()
+		c.getInLine()
+		for range 10 {
+			r.sleep(100 * time.Millisecond)
+			r.configure(set)
+		}
+		got := c.wait(20 * time.Minute)
+		r.require(len(got) == 1 && time.Since(start) < 62*time.Second, "%d after %v", len(got), time.Since(start))
 	})
 }

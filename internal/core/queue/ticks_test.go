@@ -161,3 +161,12 @@ func TestOptionsThatContradictEachOtherAreRefusedByName(t *testing.T) {
 		r.require(r.get("a").Generation == before.Generation, "a refusal changed the timer")
 	})
 }
+
+func TestJitterThatIsCappedStillFollowsItsTick(t *testing.T) {
+	withRig(t, Config{}, func(r *rig) {
+		req := &pb.ScheduleRequest{Queue: "q", Id: "a", Options: &pb.Options{Cron: "0 3 * * *", JitterMs: 3600_000, MaxDelayMs: 600_000}}
+		p, _ := r.n.Preview(&pb.PreviewRequest{Schedule: req})
+		got := r.schedule(req)
+		r.require(got.DeadlineMs == p.TicksMs[0], "due after %v, preview %v, next %v", r.since(got.DeadlineMs), r.since(p.TicksMs[0]), r.get("a"))
+	})
+}

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"google.golang.org/protobuf/proto"
-
 	pb "github.com/timerd/timerd/api/timerd/v1"
 )
 
@@ -167,7 +165,7 @@ func (op *Operation) readSettings(r *reader) bool {
 	}
 	op.Settings.Queue = new(pb.QueueSettings)
 	// A setting that this version does not know must not be dropped in silence.
-	return proto.Unmarshal(encoded, op.Settings.Queue) == nil && len(op.Settings.Queue.ProtoReflect().GetUnknown()) == 0
+	return op.Settings.Queue.UnmarshalVT(encoded) == nil && len(op.Settings.Queue.ProtoReflect().GetUnknown()) == 0
 }
 
 func (op *Operation) readStatus(r *reader) bool {

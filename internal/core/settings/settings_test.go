@@ -33,6 +33,8 @@ func TestBadSettingsAreRefusedByName(t *testing.T) {
 		"burst applies":            {Settings: &pb.QueueSettings{Burst: new(uint32(5))}},
 		"keep_ended_ms is -1":      {Settings: &pb.QueueSettings{KeepEndedMs: new(int64(-1))}},
 		"more than max_backoff_ms": {Settings: &pb.QueueSettings{MinBackoffMs: new(int64(2)), MaxBackoffMs: new(int64(1))}},
+		"url is not UTF-8":         {Settings: &pb.QueueSettings{Webhook: &pb.Webhook{Url: "https://example.com/?n=caf\xe9"}}},
+		"X-Name is not UTF-8":      {Settings: &pb.QueueSettings{Webhook: &pb.Webhook{Url: "https://example.com/", Headers: map[string]string{"X-Name": "caf\xe9"}}}},
 		`"speed"`:                  {Clear: []string{"speed"}},
 		"both set and cleared":     {Settings: &pb.QueueSettings{Rate: new(1.0)}, Clear: []string{"rate"}},
 	} {

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"golang.org/x/net/http/httpguts"
 	"google.golang.org/protobuf/proto"
@@ -174,11 +175,16 @@ func SigningKey(secret string) ([]byte, *refusal.Error) {
 func checkWebhook(w *pb.Webhook) *refusal.Error {
 	size := 0
 	for _, name := range slices.Sorted(maps.Keys(w.Headers)) {
+		if !utf8.ValidString(w.Headers[name]) {
+			return refusal.Invalid("the value of the webhook header %.64s is not UTF-8", name)
+		}
 		if size += len(name) + len(w.Headers[name]); w.Headers[name] == redacted && !w.GetOff() {
 			return refusal.Invalid("give the value of the webhook header %.64s again, or remove it: a value is not exported, nor kept for another host", name)
 		}
 	}
 	switch {
+	case !utf8.ValidString(w.Url):
+		return refusal.Invalid("the webhook's url is not UTF-8; percent-encode it")
 	case isRedactedURL(w.Url) && !w.GetOff():
 		return refusal.Invalid("give the webhook's url in full, with nothing %s: its credentials are not exported, nor kept for another host", redacted)
 	case size > maxWebhookHeaders:
