@@ -31,7 +31,7 @@ func Available() (int64, error) {
 // SetGoLimit keeps Go's heap inside the Available bytes, unless the user or the program has chosen a limit.
 func SetGoLimit() {
 	if available, err := Available(); err == nil && os.Getenv("GOMEMLIMIT") == "" && debug.SetMemoryLimit(-1) == math.MaxInt64 {
-		// The rest is for the program's text, the kernel, and Pebble's memtables under cgo.
+		// The rest is for the program's text and for the kernel.
 		debug.SetMemoryLimit(max(available-max(available/16, 72<<20), available/2))
 	}
 }
