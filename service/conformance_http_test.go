@@ -55,7 +55,8 @@ var grpcOnly = strings.Fields(`
 // needStreams rely on a watcher that stays attached. They watch by gRPC, and make their other calls by HTTP.
 var needStreams = strings.Fields(`
 	AWatcherOfOneIDComesFirst WatchersShareAQueue AWatcherHoldsNoMoreThanItsLimit StatsCountsStatesAndWatchers
-	DeliveriesOutliveAPlannedRestart MaxFiringsLeavesTheRestUnsent PauseHoldsBackFiringsAlone EveryCallChecksItsNames`)
+	DeliveriesOutliveAPlannedRestart MaxFiringsLeavesTheRestUnsent PauseHoldsBackFiringsAlone EveryCallChecksItsNames
+	AQueueThatSplitsKeepsItsTimersAndDeliveries`)
 
 // overHTTP makes a gRPC connection send its calls to this HTTP address, if there is one.
 func overHTTP(address string) []grpc.DialOption {

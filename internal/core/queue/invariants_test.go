@@ -132,7 +132,7 @@ func (r *rig) checkFlights(s *stripe, held map[*Watcher]int) {
 		r.require(h.armed || h.first == 0, "a watcher's flights will never time out")
 		r.require(h.landed == 0 && (h.first != 0 || !w.detached.Load()), "a holding is left over")
 	}
-	r.require(listed == s.flights.used && listed == s.counts[inFlight], "%d flights are counted as %d and %d", listed, s.flights.used, s.counts[inFlight])
+	r.require(listed == s.flights.used && s.flights.used == s.counts[inFlight], "%d flights are counted as %d and %d", listed, s.flights.used, s.counts[inFlight])
 }
 
 func (r *rig) checkWatchers(q *queue, held map[*Watcher]int) {

@@ -72,7 +72,7 @@ func (w *Watcher) HandBackAfter(delivery uint64) {
 
 // logFlights ends the deliveries of a partition that is stopping, and journals them for its next owner.
 func (tx *txn) logFlights(s *stripe, p *partition) {
-	for i := 0; i < len(s.flights.all); i++ {
+	for i := 1; i < len(s.flights.all); i++ { // the length can change while the lock is let go
 		if f := s.flights.all[i]; f.t != nil && s.tableOf(f.t).p == p {
 			tb := s.tableOf(f.t)
 			if d := tx.change(tb, nil); d != nil {
@@ -82,7 +82,7 @@ func (tx *txn) logFlights(s *stripe, p *partition) {
 			}
 			tx.handBack(tb, f.t)
 		}
-		if (i+1)%stride == 0 && !tx.lock(s) {
+		if i%stride == 0 && !tx.lock(s) {
 			return
 		}
 	}

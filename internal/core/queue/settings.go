@@ -122,11 +122,12 @@ func (n *Node) replayState(queue string, p *partition, op *record.Operation) {
 // setState needs q.mu.
 func (n *Node) setState(q *queue, p *partition, state queueState) {
 	old := q.states[p]
-	if state.isDefault() {
+	switch {
+	case state.isDefault():
 		delete(q.states, p)
-	} else if q.states == nil {
+	case q.states == nil:
 		q.states = map[*partition]queueState{p: state}
-	} else {
+	default:
 		q.states[p] = state
 	}
 	var all queueState
