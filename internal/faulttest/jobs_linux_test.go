@@ -64,6 +64,12 @@ func startJobs(t *testing.T, daemons ...*daemon) *jobs {
 			stop()
 		}
 	}
+	// From the first job on, as starting them all can take longer than their timeout.
+	j.stopExtending = repeat(t, 50*time.Millisecond, func(ctx context.Context) {
+		for _, d := range daemons {
+			_ = j.extend(ctx, d) // some of them are down
+		}
+	})
 	for i := range jobCount {
 		req := in(j.queue, fmt.Sprint(i), 0)
 		req.IfExists = pb.IfExists_IF_EXISTS_KEEP
@@ -75,11 +81,6 @@ func startJobs(t *testing.T, daemons ...*daemon) *jobs {
 	for i := range jobCount {
 		j.held = append(j.held, receiptOf(j.await(fmt.Sprint(i), 1).Firing))
 	}
-	j.stopExtending = repeat(t, 50*time.Millisecond, func(ctx context.Context) {
-		for _, d := range daemons {
-			_ = j.extend(ctx, d) // some of them are down
-		}
-	})
 	return j
 }
 
@@ -114,7 +115,13 @@ func (j *jobs) await(id string, n int) (s sighting) {
 func (j *jobs) extend(ctx context.Context, d *daemon) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	resp, err := d.Extend(ctx, &pb.ExtendRequest{Queue: j.queue, Receipts: j.held})
+	req := &pb.ExtendRequest{Queue: j.queue}
+	j.mu.Lock()
+	for _, sent := range j.firings {
+		req.Receipts = append(req.Receipts, receiptOf(sent[0].Firing))
+	}
+	j.mu.Unlock()
+	resp, err := d.Extend(ctx, req)
 	if stale := resp.GetStale(); len(stale) > 0 {
 		j.taken.Do(func() {
 			j.t.Errorf("%d running jobs were taken from their consumers, such as %v", len(stale), stale[0])
