@@ -601,13 +601,17 @@ func (m *lifeModel) compare() {
 	}
 	// Not through Stats, whose tidying of the ready heaps would hide stale entries from the test.
 	var counted [ended + 1]int
-	q := m.n.lockQueue(m.queue)
-	defer m.n.unlockQueue(q)
-	for _, s := range q.allStripes() { // nothing else is running
-		for state, count := range s.counts {
-			counted[state] += count
+	if q := m.n.findQueue(m.queue); q != nil {
+		for _, s := range q.allStripes() {
+			s.mu.Lock()
+			for state, count := range s.counts {
+				counted[state] += count
+			}
+			s.mu.Unlock()
 		}
 	}
+	q := m.n.lockQueue(m.queue)
+	defer m.n.unlockQueue(q)
 	counts[absent] = -len(m.timers) - len(m.history)
 	m.require(counted == counts, "the counts are %v, want %v", counted, counts)
 	promised := 0

@@ -94,6 +94,7 @@ func loadAndCopy(t *testing.T, log *recordList) (map[[2]string]string, error) {
 		return nil, err
 	}
 	p, puts := n.loaded()[0], map[[2]string]string{}
+	synctest.Wait() // for the partition's own upkeep to be idle
 	if err := n.reclaim(t.Context(), p); err != nil {
 		t.Fatal(err)
 	}

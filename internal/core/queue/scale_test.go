@@ -201,8 +201,11 @@ func TestAQueueCountsOnlyWhileItIsInUse(t *testing.T) {
 }
 
 func liveHeap() int64 {
-	runtime.GC()
-	runtime.GC() // empties the pools
+	// Pools take two collections to empty. A chunk of timers then waits for its finalizer, and one more.
+	for range 6 {
+		runtime.GC()
+		runtime.Gosched()
+	}
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
