@@ -201,11 +201,8 @@ func TestAQueueCountsOnlyWhileItIsInUse(t *testing.T) {
 }
 
 func liveHeap() int64 {
-	// Pools take two collections to empty. A chunk of timers then waits for its finalizer, and one more.
-	for range 6 {
-		runtime.GC()
-		runtime.Gosched()
-	}
+	runtime.GC()
+	runtime.GC() // empties the pools
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
@@ -231,6 +228,9 @@ func TestMemoryFollowsTheLiveTimers(t *testing.T) {
 				}
 				r.sleep(time.Minute)
 				left := liveHeap() - before
+				for tries := 0; left >= peak/10 && tries < 200; tries++ { // freed chunks wait for their finalizers
+					left = liveHeap() - before
+				}
 				r.require(r.n.Usage().Memory < counted/20 && left < peak/10, "1%% of the timers take %d of %d bytes, counted as %d", left, peak, r.n.Usage().Memory)
 
 				r.require(r.extend(f) && r.ack(f), "compaction lost a flight")
