@@ -74,6 +74,7 @@ func TestEveryQueryHasDataFromLoadedServers(t *testing.T) {
 	if (shell{}).command(t, timerd(t), "get", "--addr", single, "missing").Run() == nil {
 		t.Fatal("the call that was to be refused succeeded")
 	}
+	must(fetch("http://" + singlePages + "/v1/queues")) // so that the HTTP API has a request to count
 
 	var dashboard struct {
 		Panels     []struct{ Targets []struct{ Expr string } }
