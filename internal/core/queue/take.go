@@ -133,6 +133,7 @@ func (tx *txn) takeFrom(r *readyHeaps, w *Watcher, d *Delivery, limit int) int {
 		return 0
 	}
 	w.hold(len(entries))
+	takers := q.beginTaking()
 	w.alone = r == &q.suspects
 	stripes := q.allStripes() // they have gone if these entries are from before a split
 	q.dispatch(1)
@@ -168,7 +169,8 @@ func (tx *txn) takeFrom(r *readyHeaps, w *Watcher, d *Delivery, limit int) int {
 	clear(entries)
 
 	lockSoon(&q.mu)
-	if undelivered := len(entries) - (len(d.Firings) - before); undelivered > 0 {
+	undelivered := len(entries) - (len(d.Firings) - before)
+	if q.endTaking(takers, undelivered); undelivered > 0 {
 		w.release(undelivered)
 	}
 	return len(entries)

@@ -24,6 +24,7 @@ const (
 // permit, which the throttle's goroutine borrows from the queue's home. The queue's lock guards it.
 type throttle struct {
 	permits int
+	takers  *int                  // watchers that may yet give permits of the current loan back
 	blocked map[*Watcher]struct{} // not in line, and refused a permit for a claimed timer or a suspect
 	wake    chan struct{}
 	stop    context.CancelFunc
@@ -129,7 +130,7 @@ func (n *Node) spend(ctx context.Context, q *queue, t *throttle, loan limit.Loan
 	}
 	q.mu.Lock()
 	if ctx.Err() == nil {
-		t.permits = loan.Permits
+		t.permits, t.takers = loan.Permits, new(int)
 		for w := range t.blocked {
 			w.callIfClaiming()
 			w.maybeOfferSuspect()
@@ -138,14 +139,15 @@ func (n *Node) spend(ctx context.Context, q *queue, t *throttle, loan limit.Loan
 	}
 	q.mu.Unlock()
 	n.await(ctx, q, t, limit.PermitLife, func() bool {
-		return t.permits == 0 || q.promised+len(t.blocked) == 0 // or nobody is on the way to them
+		over := t.permits == 0 || q.promised+len(t.blocked) == 0 // or nobody is on the way to them
+		return over && (t.takers == nil || *t.takers == 0)
 	})
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if t.permits > 0 { // they have not come, and must not keep permits from the rest
 		clear(t.blocked)
 	}
-	unused, t.permits = t.permits, 0
+	unused, t.permits, t.takers = t.permits, 0, nil
 	return unused
 }
 
@@ -206,6 +208,24 @@ func (w *Watcher) hold(firings int) {
 	w.held += firings
 	if w.q.held += firings; w.q.throttle != nil {
 		w.q.throttle.permits = max(w.q.throttle.permits-firings, 0)
+	}
+}
+
+// beginTaking keeps the current loan open, if there is one, while a watcher finds out which of its entries are stale.
+func (q *queue) beginTaking() (takers *int) {
+	if q.throttle == nil || q.throttle.takers == nil {
+		return nil
+	}
+	*q.throttle.takers++
+	return q.throttle.takers
+}
+
+// endTaking gives back the permits of entries that were not sent, unless their loan has run out.
+func (q *queue) endTaking(takers *int, undelivered int) {
+	if t := q.throttle; takers != nil && t != nil && t.takers == takers {
+		*takers--
+		t.permits += undelivered
+		signal(t.wake)
 	}
 }
 

@@ -141,3 +141,17 @@ func TestConfiguringTheSameRateAgainDelaysNothing(t *testing.T) {
 		r.require(len(got) == 1 && time.Since(start) < 62*time.Second, "%d after %v", len(got), time.Since(start))
 	})
 }
+
+func TestStoppedTimersUseUpNoneOfARate(t *testing.T) {
+	withRig(t, Config{}, func(r *rig) {
+		r.configure(&pb.QueueSettings{Rate: new(1.0 / 60)})
+		for i := range 6 {
+			r.schedule(&pb.ScheduleRequest{Queue: r.queue, Id: fmt.Sprint(i), DelayMs: new(int64(i))})
+		}
+		r.sleep(time.Second)
+		r.stop("0")
+		r.stop("1")
+		got := r.receive(&pb.WatchRequest{Queue: r.queue}, 0, 150*time.Second)
+		r.require(len(got) == 3, "they were sent at %v", got)
+	})
+}
