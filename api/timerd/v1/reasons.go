@@ -15,6 +15,7 @@ const (
 	ReasonQueueFull        = "QUEUE_FULL"        // RESOURCE_EXHAUSTED
 	ReasonMemoryFull       = "MEMORY_FULL"       // RESOURCE_EXHAUSTED
 	ReasonDiskFull         = "DISK_FULL"         // RESOURCE_EXHAUSTED
+	ReasonDamaged          = "DAMAGED"           // DATA_LOSS: the store has lost or altered a frozen timer
 	ReasonUnauthenticated  = "UNAUTHENTICATED"   // UNAUTHENTICATED
 	ReasonPermissionDenied = "PERMISSION_DENIED" // PERMISSION_DENIED
 	ReasonNotServing       = "NOT_SERVING"       // ABORTED: not applied, so send it again

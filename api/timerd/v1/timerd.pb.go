@@ -3527,8 +3527,14 @@ type QueueStats struct {
 	// Timers in its history, and those that a limit on memory or disk has made it forget early since the nodes started.
 	Ended          uint64 `protobuf:"varint,12,opt,name=ended,proto3" json:"ended,omitempty"`
 	ForgottenEarly uint64 `protobuf:"varint,13,opt,name=forgotten_early,json=forgottenEarly,proto3" json:"forgotten_early,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Timers that are frozen: kept in the store and not in memory. Each is also counted above, by its state.
+	Frozen uint64 `protobuf:"varint,14,opt,name=frozen,proto3" json:"frozen,omitempty"`
+	// Frozen timers that have since been changed, ended or thawed, and whose bytes the store still has.
+	FrozenZombies uint64 `protobuf:"varint,15,opt,name=frozen_zombies,json=frozenZombies,proto3" json:"frozen_zombies,omitempty"`
+	// What the frozen timers and their zombies take in the store.
+	FrozenBytes   uint64 `protobuf:"varint,16,opt,name=frozen_bytes,json=frozenBytes,proto3" json:"frozen_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *QueueStats) Reset() {
@@ -3648,6 +3654,27 @@ func (x *QueueStats) GetEnded() uint64 {
 func (x *QueueStats) GetForgottenEarly() uint64 {
 	if x != nil {
 		return x.ForgottenEarly
+	}
+	return 0
+}
+
+func (x *QueueStats) GetFrozen() uint64 {
+	if x != nil {
+		return x.Frozen
+	}
+	return 0
+}
+
+func (x *QueueStats) GetFrozenZombies() uint64 {
+	if x != nil {
+		return x.FrozenZombies
+	}
+	return 0
+}
+
+func (x *QueueStats) GetFrozenBytes() uint64 {
+	if x != nil {
+		return x.FrozenBytes
 	}
 	return 0
 }
@@ -4009,7 +4036,7 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\bacquired\x18\x03 \x01(\x04R\bacquired\x12\x1a\n" +
 	"\breleased\x18\x04 \x01(\x04R\breleased\x12\x12\n" +
 	"\x04lost\x18\x05 \x01(\x04R\x04lost\x12\x14\n" +
-	"\x05error\x18\x06 \x01(\tR\x05error\"\x98\x03\n" +
+	"\x05error\x18\x06 \x01(\tR\x05error\"\xfa\x03\n" +
 	"\n" +
 	"QueueStats\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x18\n" +
@@ -4025,7 +4052,10 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	" \x01(\v2\x18.timerd.v1.QueueSettingsR\bsettings\x12\x1c\n" +
 	"\tthrottled\x18\v \x01(\bR\tthrottled\x12\x14\n" +
 	"\x05ended\x18\f \x01(\x04R\x05ended\x12'\n" +
-	"\x0fforgotten_early\x18\r \x01(\x04R\x0eforgottenEarly\"P\n" +
+	"\x0fforgotten_early\x18\r \x01(\x04R\x0eforgottenEarly\x12\x16\n" +
+	"\x06frozen\x18\x0e \x01(\x04R\x06frozen\x12%\n" +
+	"\x0efrozen_zombies\x18\x0f \x01(\x04R\rfrozenZombies\x12!\n" +
+	"\ffrozen_bytes\x18\x10 \x01(\x04R\vfrozenBytes\"P\n" +
 	"\n" +
 	"ShardStats\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\rR\x05shard\x12\x12\n" +

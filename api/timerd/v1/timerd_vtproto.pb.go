@@ -3046,6 +3046,23 @@ func (m *QueueStats) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
+	if m.FrozenBytes != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.FrozenBytes))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x80
+	}
+	if m.FrozenZombies != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.FrozenZombies))
+		i--
+		dAtA[i] = 0x78
+	}
+	if m.Frozen != 0 {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Frozen))
+		i--
+		dAtA[i] = 0x70
+	}
 	if m.ForgottenEarly != 0 {
 		i = protohelpers.EncodeVarint(dAtA, i, uint64(m.ForgottenEarly))
 		i--
@@ -4512,6 +4529,15 @@ func (m *QueueStats) SizeVT() (n int) {
 	}
 	if m.ForgottenEarly != 0 {
 		n += 1 + protohelpers.SizeOfVarint(uint64(m.ForgottenEarly))
+	}
+	if m.Frozen != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.Frozen))
+	}
+	if m.FrozenZombies != 0 {
+		n += 1 + protohelpers.SizeOfVarint(uint64(m.FrozenZombies))
+	}
+	if m.FrozenBytes != 0 {
+		n += 2 + protohelpers.SizeOfVarint(uint64(m.FrozenBytes))
 	}
 	n += len(m.unknownFields)
 	return n
@@ -12722,6 +12748,63 @@ func (m *QueueStats) UnmarshalVT(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.ForgottenEarly |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 14:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Frozen", wireType)
+			}
+			m.Frozen = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Frozen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 15:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FrozenZombies", wireType)
+			}
+			m.FrozenZombies = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.FrozenZombies |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 16:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FrozenBytes", wireType)
+			}
+			m.FrozenBytes = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.FrozenBytes |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
@@ -21242,6 +21325,63 @@ func (m *QueueStats) UnmarshalVTUnsafe(dAtA []byte) error {
 				b := dAtA[iNdEx]
 				iNdEx++
 				m.ForgottenEarly |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 14:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Frozen", wireType)
+			}
+			m.Frozen = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.Frozen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 15:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FrozenZombies", wireType)
+			}
+			m.FrozenZombies = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.FrozenZombies |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+		case 16:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FrozenBytes", wireType)
+			}
+			m.FrozenBytes = 0
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				m.FrozenBytes |= uint64(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
