@@ -17,6 +17,7 @@ import (
 	"github.com/timerd/timerd/internal/load"
 	"github.com/timerd/timerd/internal/store/datadir"
 	"github.com/timerd/timerd/internal/store/journal"
+	"github.com/timerd/timerd/internal/store/journal/journaltest"
 	"github.com/timerd/timerd/shard"
 )
 
@@ -64,7 +65,7 @@ type Node struct {
 // Open replays the journal in dir. If dir is empty, records are made and handed to
 // the journal's writer as ever, and then discarded. There is a shard for each P.
 func Open(ctx context.Context, dir string) (*Node, error) {
-	n := &Node{log: discard{}}
+	n := &Node{log: discard{new(journaltest.MemoryBlobs)}}
 	if dir != "" {
 		log, err := datadir.Open(dir, datadir.Options{})
 		if err != nil {
@@ -280,8 +281,8 @@ func (c *caller) consume(ctx context.Context, name string, done <-chan struct{},
 	}
 }
 
-// discard is a journal.Log that keeps nothing.
-type discard struct{}
+// discard is a journal.Log that keeps no records.
+type discard struct{ *journaltest.MemoryBlobs }
 
 func (discard) Replay(context.Context, func(uint64, []byte) error) error { return nil }
 func (discard) Append(context.Context, uint64, []byte) error             { return nil }

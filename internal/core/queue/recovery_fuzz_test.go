@@ -11,11 +11,13 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/timerd/timerd/internal/core/record"
+	"github.com/timerd/timerd/internal/store/journal/journaltest"
 	"github.com/timerd/timerd/shard"
 )
 
 // A recordList is a journal.Log in a slice.
 type recordList struct {
+	journaltest.MemoryBlobs
 	first   uint64
 	records [][]byte
 }
@@ -65,7 +67,7 @@ func FuzzReplay(f *testing.F) {
 	f.Add(sampleRecord(), []byte{byte(record.OpHeader), record.Version + 1})
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		synctest.Test(t, func(t *testing.T) {
-			log := &recordList{1, [][]byte{first, second}}
+			log := &recordList{first: 1, records: [][]byte{first, second}}
 			loaded, err := loadAndCopy(t, log)
 			if err != nil {
 				if len(log.records) != 2 {

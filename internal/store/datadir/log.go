@@ -2,8 +2,8 @@
 //
 // The records lie end to end in segment files, each in a checksummed frame, and
 // truncation deletes whole segments. A commit syncs one file, once. A small file
-// beside them, the marker, says which records must be there. Files with other
-// names are left alone.
+// beside them, the marker, says which records must be there. Each blob is a
+// file of its own. Files with other names are left alone.
 package datadir
 
 import (
@@ -53,6 +53,8 @@ type Log struct {
 	unwritten atomic.Int64 // disk that is set aside for the journal, and is in no file's size
 
 	stopMeasuring func() // nil until a replay has succeeded
+
+	openBlobs openBlobs
 
 	mu         sync.Mutex
 	segments   []uint64 // the number of each one's first record, rising
@@ -160,6 +162,7 @@ func (l *Log) Close() error {
 	if l.failure.Swap(errClosed) == nil {
 		err = l.marker.sync()
 	}
+	l.openBlobs.close()
 	if l.active != nil {
 		err = errors.Join(err, l.active.file.Close())
 	}

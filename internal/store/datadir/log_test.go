@@ -43,15 +43,20 @@ func smallSegments(files *vfs.MemFS) *vfs.MemFS {
 	return files
 }
 
+func runContracts(t *testing.T, newStore func(*testing.T) journaltest.Opener) {
+	journaltest.Run(t, newStore)
+	journaltest.RunBlobs(t, newStore)
+}
+
 func TestContractOnDisk(t *testing.T) {
-	journaltest.Run(t, func(t *testing.T) journaltest.Opener {
+	runContracts(t, func(t *testing.T) journaltest.Opener {
 		dir := filepath.Join(t.TempDir(), "a", "b")
 		return func() journal.Log { return mustOpen(t, dir, nil) }
 	})
 }
 
 func TestContractAcrossPowerCuts(t *testing.T) {
-	journaltest.Run(t, func(t *testing.T) journaltest.Opener {
+	runContracts(t, func(t *testing.T) journaltest.Opener {
 		files := vfs.NewCrashableMem()
 		return func() journal.Log {
 			files = smallSegments(files.CrashClone(vfs.CrashCloneCfg{}))

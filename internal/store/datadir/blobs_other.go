@@ -1,0 +1,5 @@
+//go:build !linux
+
+package datadir
+
+func readCached(uintptr, []byte, int64) bool { return false }
