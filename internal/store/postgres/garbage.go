@@ -15,11 +15,14 @@ const (
 	vacuumTimeout = 10 * time.Minute
 )
 
-// garbage counts the bytes that this node has deleted and not yet vacuumed.
+// garbage counts the bytes that this node has deleted from a table and not yet vacuumed.
 type garbage struct {
+	table string
 	bytes atomic.Int64
 	due   chan struct{}
 }
+
+func newGarbage(table string) *garbage { return &garbage{table: table, due: make(chan struct{}, 1)} }
 
 func (g *garbage) add(bytes int64) {
 	if g.bytes.Add(bytes) >= vacuumBytes {
@@ -50,7 +53,7 @@ func (l *Log) sweep(ctx context.Context) error {
 			return err
 		}
 		l.swept.Store(last)
-		l.store.garbage.add(bytes + rows*rowOverhead)
+		l.store.journalGarbage.add(bytes + rows*rowOverhead)
 		if rows < sweepRows {
 			return nil
 		}
@@ -59,22 +62,22 @@ func (l *Log) sweep(ctx context.Context) error {
 
 // vacuum frees deleted rows for reuse. Autovacuum comes once a minute at best,
 // by when a busy cluster has written gigabytes.
-func (s *Store) vacuum() {
+func (s *Store) vacuum(g *garbage) {
 	for {
 		select {
-		case <-s.garbage.due:
+		case <-g.due:
 		case <-s.ctx.Done():
 			return
 		}
-		s.garbage.bytes.Store(0)
+		g.bytes.Store(0)
 		ctx, cancel := context.WithTimeout(s.ctx, vacuumTimeout)
 		err := s.use(ctx, s.pool, func(conn *pgx.Conn) error {
-			_, err := conn.Exec(ctx, s.qualify(`VACUUM (SKIP_LOCKED) timerd_journal`))
+			_, err := conn.Exec(ctx, s.qualify(`VACUUM (SKIP_LOCKED) `+g.table))
 			return err
 		})
 		cancel()
 		if err != nil { // most often, another node is at it
-			s.logger.Debug("the journal was not vacuumed", "error", err)
+			s.logger.Debug("a table was not vacuumed", "table", g.table, "error", err)
 		}
 	}
 }

@@ -103,12 +103,8 @@ func (l *Log) Replay(ctx context.Context, visit func(seq uint64, record []byte) 
 		}
 		return visit(seq, record)
 	}
-	_, err := l.store.transact(ctx, l.store.pool, statement{
-		// During a failover, this connection may lead to another server than Acquire's did.
-		sql:  `SELECT EXISTS (SELECT FROM timerd_partitions WHERE partition = $1 AND epoch = $2 AND owner = $3)`,
-		args: []any{l.partition, l.epoch, l.lease.id},
-		into: []any{&owned},
-	}, statement{
+	// During a failover, this connection may lead to another server than Acquire's did.
+	_, err := l.store.transact(ctx, l.store.pool, l.askIfOwner(&owned), statement{
 		sql:  `SELECT seq, record FROM timerd_journal WHERE partition = $1 AND seq >= $2 ORDER BY seq`,
 		args: []any{l.partition, next},
 		into: []any{&seq, &record},
@@ -138,12 +134,20 @@ func (l *Log) Replay(ctx context.Context, visit func(seq uint64, record []byte) 
 	return nil
 }
 
+func (l *Log) askIfOwner(owned *bool) statement {
+	return statement{
+		sql:  `SELECT EXISTS (SELECT FROM timerd_partitions WHERE partition = $1 AND epoch = $2 AND owner = $3)`,
+		args: []any{l.partition, l.epoch, l.lease.id},
+		into: []any{owned},
+	}
+}
+
 func (l *Log) missing(seq uint64) error {
 	return fmt.Errorf("%w: record %d of partition %d is missing", ErrDamaged, seq, l.partition)
 }
 
 // Append implements journal.Log. Once the record is on its way, only the timeout
-// ends the wait. After a failure it is sent again, for as long as a pause may last.
+// ends the wait.
 func (l *Log) Append(ctx context.Context, seq uint64, record []byte) error {
 	if err := l.writable(); err != nil {
 		return err
@@ -151,14 +155,22 @@ func (l *Log) Append(ctx context.Context, seq uint64, record []byte) error {
 	if last := l.last.Load(); seq != last+1 {
 		return fmt.Errorf("record %d cannot follow record %d", seq, last)
 	}
-	err := l.store.append(ctx, l, seq, record)
-	for failed := time.Now(); err != nil; err = l.store.append(ctx, l, seq, record) {
+	if err := l.retry(ctx, func() error { return l.store.append(ctx, l, seq, record) }); err != nil {
+		return l.fail(err)
+	}
+	l.last.Store(seq)
+	return nil
+}
+
+// retry calls try again after a failure, for as long as a pause may last.
+func (l *Log) retry(ctx context.Context, try func() error) error {
+	err := try()
+	for failed := time.Now(); err != nil; err = try() {
 		if errors.Is(err, ErrFenced) || ctx.Err() != nil || l.ended() != nil || time.Since(failed) > lease.MaxPause {
-			return l.fail(err)
+			return err
 		}
 		time.Sleep(retryDelay)
 	}
-	l.last.Store(seq)
 	return nil
 }
 

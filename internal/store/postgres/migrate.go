@@ -40,7 +40,7 @@ func (s *setup) migrate(ctx context.Context, tx pgx.Tx) error {
 	if err := s.checkOldNodes(ctx, tx); err != nil {
 		return err
 	}
-	if _, err := tx.Exec(ctx, `DELETE FROM timerd_nodes;`+appendSQL+migrationSQL); err != nil {
+	if _, err := tx.Exec(ctx, `DELETE FROM timerd_nodes;`+appendSQL+blobsSQL+migrationSQL); err != nil {
 		return fmt.Errorf("migrating to format 2: %w", err)
 	}
 	s.logger.Info("migrating the database to format 2")

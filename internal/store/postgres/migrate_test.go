@@ -110,7 +110,7 @@ func TestAMigrationThatFailsLeavesFormat1AsItWas(t *testing.T) {
 	config, err := parseURL(owner, false)
 	check(t, err)
 	for _, table := range tables {
-		check(t, pgtest.Query(url, "ALTER TABLE "+table+" OWNER TO "+quote(config.User)))
+		check(t, pgtest.Query(url, "ALTER TABLE IF EXISTS "+table+" OWNER TO "+quote(config.User)))
 	}
 	if advice := followAdvice(t, url, newRole(t, url)); len(advice) != 2 {
 		t.Errorf("a role that does not own the tables was told %q", advice)

@@ -47,7 +47,7 @@ const rightsSQL = `
 		CASE WHEN NOT pg_has_role(relowner, 'USAGE') THEN pg_get_userbyid(relowner) ELSE '' END
 	FROM (SELECT) AS always LEFT JOIN chosen ON true`
 
-var tables = []string{"timerd_cluster", "timerd_journal", "timerd_nodes", "timerd_partitions", "timerd_sizes"}
+var tables = []string{"timerd_blobs", "timerd_cluster", "timerd_journal", "timerd_nodes", "timerd_partitions", "timerd_sizes"}
 
 func findRights(ctx context.Context, tx pgx.Tx) (r rights, err error) {
 	err = tx.QueryRow(ctx, rightsSQL, tables).Scan(&r.role, &r.schema, &r.schemaFound, &r.mayUse, &r.mayCreate, &r.tablesExist, &r.mayAppend, &r.barred, &r.owner)

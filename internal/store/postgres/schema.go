@@ -32,6 +32,8 @@ var (
 	schemaSQL string
 	//go:embed append.sql
 	appendSQL string
+	//go:embed blobs.sql
+	blobsSQL string
 )
 
 // ErrNewer is what Open returns for a schema that it does not know.
@@ -98,7 +100,7 @@ func (s *setup) try(ctx context.Context) error {
 }
 
 func (s *setup) create(ctx context.Context, tx pgx.Tx) error {
-	if _, err := tx.Exec(ctx, schemaSQL+appendSQL); err != nil {
+	if _, err := tx.Exec(ctx, schemaSQL+appendSQL+blobsSQL); err != nil {
 		return err
 	}
 	_, err := tx.Exec(ctx, `

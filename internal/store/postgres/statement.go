@@ -102,8 +102,9 @@ func (s *Store) use(ctx context.Context, p *pool, f func(*pgx.Conn) error) error
 	}
 	if conn.IsClosed() && !errors.Is(ctx.Err(), context.Canceled) || hasCode(err, codeReadOnly) {
 		// The server may have restarted or stepped down, and then every connection is as bad.
-		s.pool.Reset()
-		s.leasePool.Reset()
+		for _, p := range s.pools() {
+			p.Reset()
+		}
 	}
 	if conn.IsClosed() || conn.PgConn().TxStatus() != 'I' {
 		lent.Destroy()

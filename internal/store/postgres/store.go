@@ -1,4 +1,4 @@
-// Package postgres keeps a cluster's journals and leases in PostgreSQL, as package lease describes them.
+// Package postgres keeps a cluster's journals, blobs and leases in PostgreSQL, as package lease describes them.
 //
 // It keeps no state on a connection, so it works through a transaction pool.
 package postgres
@@ -23,10 +23,13 @@ const (
 	DefaultTimeout = 3 * time.Second
 
 	maxReplays = 3
-	// Replays, and one each for appends, vacuum, surveys, truncation and acquisition.
-	maxConns = maxReplays + 5
+	// Replays, and one each for appends, surveys, truncation, acquisition and the two tables' vacuums.
+	maxConns = maxReplays + 6
 	// One for a renewal that hangs, and one for the next.
 	leaseConns = 2
+
+	blobReadConns  = 3
+	blobWriteConns = 1
 )
 
 // Options are optional.
@@ -39,8 +42,9 @@ type Options struct {
 
 // A Store is a lease.Store: one node's connections to the cluster's database.
 type Store struct {
-	pool       *pool
-	leasePool  *pool        // so that a renewal never queues behind other work
+	// Renewals, and the reads and writes of blobs, each have their own connections, so that none queues behind other work.
+	pool, leasePool, blobReadPool, blobWritePool *pool
+
 	process    string       // the application_name of all these connections
 	leaseIDs   atomic.Int64 // rise from a random start
 	timeout    atomic.Duration
@@ -51,7 +55,8 @@ type Store struct {
 
 	appends chan *appendRequest
 	replays chan struct{} // a semaphore
-	garbage garbage
+
+	journalGarbage, blobGarbage *garbage
 
 	ctx        context.Context // ends at Close
 	cancel     context.CancelFunc
@@ -77,19 +82,23 @@ func Open(ctx context.Context, url string, opts Options) (*Store, error) {
 		logger:  cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 		appends: make(chan *appendRequest),
 		replays: make(chan struct{}, maxReplays),
-		garbage: garbage{due: make(chan struct{}, 1)},
+
+		journalGarbage: newGarbage("timerd_journal"),
+		blobGarbage:    newGarbage("timerd_blobs"),
 	}
 	s.leaseIDs.Store(mathrand.Int64N(1 << 62))
 	s.timeout.Store(cmp.Or(opts.Timeout, DefaultTimeout))
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	connector := newConnector(config, s.process)
 	s.pool, s.leasePool = newPool(connector, maxConns), newPool(connector, leaseConns)
+	s.blobReadPool, s.blobWritePool = newPool(connector, blobReadConns), newPool(connector, blobWriteConns)
 	if err := s.prepareTables(ctx, searchPath, opts.Partitions); err != nil {
 		s.Close()
 		return nil, err
 	}
 	s.background.Go(s.commitAppends)
-	s.background.Go(s.vacuum)
+	s.background.Go(func() { s.vacuum(s.journalGarbage) })
+	s.background.Go(func() { s.vacuum(s.blobGarbage) })
 	return s, nil
 }
 
@@ -109,6 +118,9 @@ func (s *Store) Secret() []byte { return s.secret }
 func (s *Store) Close() {
 	s.cancel()
 	s.background.Wait()
-	s.pool.Close()
-	s.leasePool.Close()
+	for _, p := range s.pools() {
+		p.Close()
+	}
 }
+
+func (s *Store) pools() []*pool { return []*pool{s.pool, s.leasePool, s.blobReadPool, s.blobWritePool} }
