@@ -27,6 +27,7 @@ var (
 	ErrMemoryFull       = sentinel(pb.ReasonMemoryFull, "the server's memory is full")
 	ErrDiskFull         = sentinel(pb.ReasonDiskFull, "the server's disk is full")
 	ErrTooManyStreams   = sentinel(pb.ReasonTooManyStreams, "too many streams")
+	ErrDamaged          = sentinel(pb.ReasonDamaged, "the server's store is damaged")
 	ErrUnauthenticated  = sentinel(pb.ReasonUnauthenticated, "the token is missing or unknown")
 	ErrPermissionDenied = sentinel(pb.ReasonPermissionDenied, "the token does not allow this")
 

@@ -37,6 +37,9 @@ type QueueStats struct {
 	// Ended is the timers in its history. ForgottenEarly is those that a limit on memory or disk
 	// has made it forget since the nodes started.
 	Ended, ForgottenEarly uint64
+	// Frozen is how many of the timers above are in the store and not in memory. FrozenZombies is those that have since
+	// been changed, ended or thawed, and whose bytes the store still has. FrozenBytes is what both take there.
+	Frozen, FrozenZombies, FrozenBytes uint64
 }
 
 // ShardStats counts the entries of one heap.
@@ -54,6 +57,7 @@ func (c *Client) Stats(ctx context.Context) (Stats, error) {
 			Queue: q.Queue, Pending: q.Pending, Ready: q.Ready, InFlight: q.InFlight, Dead: q.Dead,
 			Watchers: q.Watchers, OldestReady: fromMillis(q.OldestReadyMs), Paused: q.Paused, TicksGivenUp: q.TicksGivenUp,
 			Settings: settingsFromProto(q.Settings), Throttled: q.Throttled, Ended: q.Ended, ForgottenEarly: q.ForgottenEarly,
+			Frozen: q.Frozen, FrozenZombies: q.FrozenZombies, FrozenBytes: q.FrozenBytes,
 		})
 	}
 	for _, s := range resp.GetShards() {

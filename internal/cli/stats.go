@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/client"
 	"github.com/timerd/timerd/internal/spelling"
@@ -69,7 +71,10 @@ func printQueues(queues []*pb.QueueStats) error {
 		_, err := fmt.Println("No timers.")
 		return err
 	}
-	rows := [][]string{{"QUEUE", "PENDING", "READY", "IN FLIGHT", "DEAD", "ENDED", "FORGOTTEN EARLY", "TICKS GIVEN UP", "WATCHERS", "OLDEST READY", "NOTE", "SETTINGS"}}
+	rows := [][]string{{
+		"QUEUE", "PENDING", "READY", "IN FLIGHT", "DEAD", "ENDED", "FORGOTTEN EARLY", "TICKS GIVEN UP",
+		"FROZEN", "FROZEN ZOMBIES", "FROZEN SIZE", "WATCHERS", "OLDEST READY", "NOTE", "SETTINGS",
+	}}
 	for _, q := range queues {
 		remark := ""
 		switch {
@@ -84,6 +89,7 @@ func printQueues(queues []*pb.QueueStats) error {
 		}
 		rows = append(rows, []string{
 			plain(q.Queue), count(q.Pending), count(q.Ready), count(q.InFlight), count(q.Dead), countIfAny(q.Ended), countIfAny(q.ForgottenEarly), ifSet(q.TicksGivenUp),
+			countIfAny(q.Frozen), countIfAny(q.FrozenZombies), sizeIfAny(q.FrozenBytes),
 			count(uint64(q.Watchers)), ifSet(timetext.Roughly(time.Duration(q.OldestReadyMs) * time.Millisecond)), remark, briefSettings(q.Settings),
 		})
 	}
@@ -95,6 +101,13 @@ func countIfAny(n uint64) string {
 		return ""
 	}
 	return count(n)
+}
+
+func sizeIfAny(bytes uint64) string {
+	if bytes == 0 {
+		return ""
+	}
+	return humanize.IBytes(bytes)
 }
 
 // briefSettings fits a queue's settings in a cell. Of a webhook it says only that there is one.

@@ -75,6 +75,9 @@ type QueueStats struct {
 	Throttled      bool     `json:"throttled"`
 	Ended          uint64   `json:"ended"`
 	ForgottenEarly uint64   `json:"forgotten_early"`
+	Frozen         uint64   `json:"frozen"`
+	FrozenZombies  uint64   `json:"frozen_zombies"`
+	FrozenBytes    uint64   `json:"frozen_bytes"`
 	Settings       Settings `json:"settings"`
 }
 
@@ -114,6 +117,6 @@ func StatsOf(stats *pb.StatsResponse) Stats {
 func QueueStatsOf(q *pb.QueueStats) QueueStats {
 	return QueueStats{
 		q.Queue, q.Pending, q.Ready, q.InFlight, q.Dead, q.Watchers, q.OldestReadyMs, q.Paused, q.TicksGivenUp,
-		q.Throttled, q.Ended, q.ForgottenEarly, SettingsOf(q.Settings),
+		q.Throttled, q.Ended, q.ForgottenEarly, q.Frozen, q.FrozenZombies, q.FrozenBytes, SettingsOf(q.Settings),
 	}
 }

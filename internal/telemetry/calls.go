@@ -25,7 +25,7 @@ var (
 var reasons = []string{
 	pb.ReasonInvalidArgument, pb.ReasonAlreadyExists, pb.ReasonNotFound, pb.ReasonWrongGeneration,
 	pb.ReasonRequestTooLarge, pb.ReasonTooManyQueues, pb.ReasonTooManyStreams, pb.ReasonQueueFull, pb.ReasonMemoryFull, pb.ReasonDiskFull,
-	pb.ReasonUnauthenticated, pb.ReasonPermissionDenied, pb.ReasonNotServing, pb.ReasonOutcomeUnknown,
+	pb.ReasonUnauthenticated, pb.ReasonPermissionDenied, pb.ReasonNotServing, pb.ReasonOutcomeUnknown, pb.ReasonDamaged,
 }
 
 // calls' maps never change, so counting takes no lock and no client can add a series.

@@ -29,6 +29,9 @@ var (
 	throttled      = describe("timerd_queue_throttled", "1 while the queue's rate or max_in_flight is what holds its firings back.", "queue")
 	givenUp        = describe("timerd_queue_ticks_given_up_total", "Ticks of repeating timers that ran out of attempts.", "queue")
 	forgottenEarly = describe("timerd_queue_forgotten_early_total", "Ended timers that a limit on memory or disk made the queue forget early.", "queue")
+	frozenTimers   = describe("timerd_frozen_timers", "Timers that are in the store and not in memory. Each is also in timerd_timers.", "queue")
+	frozenZombies  = describe("timerd_frozen_zombies", "Frozen timers that have since been changed, ended or thawed, and whose bytes the store still has.", "queue")
+	frozenBytes    = describe("timerd_frozen_bytes", "What frozen timers and their zombies take in the store.", "queue")
 	queueCount     = describe("timerd_queues", "Queues with a timer, a watcher or a pause.")
 )
 
@@ -50,6 +53,9 @@ func (l *queueLabels) collect(out output, node *queue.Node) {
 		out.gauge(timers, float64(q.InFlight), q.Queue, "in_flight")
 		out.gauge(timers, float64(q.Dead), q.Queue, "dead")
 		out.gauge(timers, float64(q.Ended), q.Queue, "ended")
+		out.gauge(frozenTimers, float64(q.Frozen), q.Queue)
+		out.gauge(frozenZombies, float64(q.FrozenZombies), q.Queue)
+		out.gauge(frozenBytes, float64(q.FrozenBytes), q.Queue)
 		out.gauge(oldestReady, float64(q.OldestReadyMs)/1000, q.Queue)
 		out.gauge(watchers, float64(q.Watchers), q.Queue)
 		out.counter(givenUp, q.TicksGivenUp, q.Queue)
@@ -184,6 +190,9 @@ func merge(queues []*pb.QueueStats) *pb.QueueStats {
 		sum.InFlight += q.InFlight
 		sum.Dead += q.Dead
 		sum.Ended += q.Ended
+		sum.Frozen += q.Frozen
+		sum.FrozenZombies += q.FrozenZombies
+		sum.FrozenBytes += q.FrozenBytes
 		if wait := waitMs(q); wait > sum.OldestReadyMs || wait == sum.OldestReadyMs && q.Watchers > sum.Watchers {
 			sum.OldestReadyMs, sum.Watchers = wait, q.Watchers
 		}

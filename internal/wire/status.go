@@ -23,6 +23,7 @@ var codeOf = map[string]codes.Code{
 	pb.ReasonQueueFull:        codes.ResourceExhausted,
 	pb.ReasonMemoryFull:       codes.ResourceExhausted,
 	pb.ReasonDiskFull:         codes.ResourceExhausted,
+	pb.ReasonDamaged:          codes.DataLoss,
 	pb.ReasonUnauthenticated:  codes.Unauthenticated,
 	pb.ReasonPermissionDenied: codes.PermissionDenied,
 	pb.ReasonNotServing:       codes.Aborted,

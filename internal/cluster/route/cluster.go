@@ -256,6 +256,9 @@ func addQueueStats(sum, q *pb.QueueStats) *pb.QueueStats {
 	sum.OldestReadyMs = max(sum.OldestReadyMs, q.OldestReadyMs)
 	sum.Ended += q.Ended
 	sum.ForgottenEarly += q.ForgottenEarly
+	sum.Frozen += q.Frozen
+	sum.FrozenZombies += q.FrozenZombies
+	sum.FrozenBytes += q.FrozenBytes
 	sum.Throttled = sum.Throttled || q.Throttled
 	sum.Paused = sum.Paused || q.Paused
 	return sum

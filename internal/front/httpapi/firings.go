@@ -149,23 +149,28 @@ func staleIf(stale bool, r receipt) *answered {
 	return &answered{}
 }
 
-func ack(x *exchange, _ *none, in *receipts) (*answered, *refusal.Error) {
-	list, refused := in.proto()
-	if refused != nil {
-		return nil, refused
+// onReceipts makes the handler of an operation that takes only receipts, and says which were stale.
+func onReceipts[Item, Answer any](op *batch.Op[Item, Answer], item func(queue string, list []*pb.Receipt) *Item, stale func(*Answer) []*pb.Receipt,
+) func(*exchange, *none, *receipts) (*answered, *refusal.Error) {
+	return func(x *exchange, _ *none, in *receipts) (*answered, *refusal.Error) {
+		list, refused := in.proto()
+		if refused != nil {
+			return nil, refused
+		}
+		resp, refused := gateway.Do(x.ctx, x.call, op, item(x.queue, list))
+		return &answered{Stale: spellReceipts(stale(resp))}, refused
 	}
-	resp, refused := gateway.Do(x.ctx, x.call, batch.Acks, &pb.AckRequest{Queue: x.queue, Receipts: list})
-	return &answered{Stale: spellReceipts(resp.GetStale())}, refused
 }
 
-func release(x *exchange, _ *none, in *receipts) (*answered, *refusal.Error) {
-	list, refused := in.proto()
-	if refused != nil {
-		return nil, refused
-	}
-	resp, refused := gateway.Do(x.ctx, x.call, batch.Releases, &pb.ReleaseRequest{Queue: x.queue, Receipts: list})
-	return &answered{Stale: spellReceipts(resp.GetStale())}, refused
-}
+var (
+	ack = onReceipts(batch.Acks, func(queue string, list []*pb.Receipt) *pb.AckRequest {
+		return &pb.AckRequest{Queue: queue, Receipts: list}
+	}, (*pb.AckResponse).GetStale)
+
+	release = onReceipts(batch.Releases, func(queue string, list []*pb.Receipt) *pb.ReleaseRequest {
+		return &pb.ReleaseRequest{Queue: queue, Receipts: list}
+	}, (*pb.ReleaseResponse).GetStale)
+)
 
 type extendRequest struct {
 	receipts

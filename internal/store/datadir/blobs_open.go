@@ -7,8 +7,9 @@ import (
 	"go.uber.org/atomic"
 )
 
-// maxOpenBlobs is how many blobs' files stay open between reads. A read of another also pays to open it.
-const maxOpenBlobs = 256
+// maxOpenBlobs is how many blobs' files stay open between reads. A read of another also pays to
+// open it. With the journal's files, they fit in the 256 descriptors that admission leaves to a store.
+const maxOpenBlobs = 224
 
 // An openBlob is closed by its last user. Being in openBlobs counts as a use.
 type openBlob struct {

@@ -12,6 +12,7 @@ export type Reason =
   | "DISK_FULL"
   | "TOO_MANY_QUEUES"
   | "TOO_MANY_STREAMS"
+  | "DAMAGED"
   | "UNAUTHENTICATED"
   | "PERMISSION_DENIED"
   | "UNREACHABLE"

@@ -166,6 +166,10 @@ export interface QueueStats {
   throttled: boolean;
   ticksGivenUp: number;
   forgottenEarly: number;
+  /** How many of the timers above are in the server's store and not in its memory. */
+  frozen: number;
+  frozenZombies: number;
+  frozenBytes: number;
   settings: Settings;
 }
 

@@ -35,6 +35,12 @@ class LimitError(TimerdError):
     """The server is at a limit: QUEUE_FULL, MEMORY_FULL, DISK_FULL, TOO_MANY_QUEUES or TOO_MANY_STREAMS."""
 
 
+class DamagedError(TimerdError):
+    """The server's store has lost or altered a frozen timer that the call needs."""
+
+    reason = "DAMAGED"
+
+
 class UnauthenticatedError(TimerdError):
     reason = "UNAUTHENTICATED"
 

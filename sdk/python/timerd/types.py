@@ -234,6 +234,10 @@ class QueueStats:
     throttled: bool
     ticks_given_up: int
     forgotten_early: int
+    frozen: int
+    """How many of the timers above are in the server's store and not in its memory."""
+    frozen_zombies: int
+    frozen_bytes: int
     settings: Settings
 
 

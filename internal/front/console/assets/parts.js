@@ -1,7 +1,7 @@
 // The pieces that every view is built from. A tone is the name of a colour.
 import { now, relative, timestamp } from "./clock.js";
 import { html } from "./dom.js";
-import { count } from "./format.js";
+import { bytes, count, plural } from "./format.js";
 
 export const tag = (text, tone = "") => html("span", { class: `tag ${tone}` }, text);
 export const quiet = (...content) => html("span", { class: "quiet" }, content);
@@ -26,6 +26,10 @@ export function stateTiles(counts) {
     tile("Dead", figure("dead"), "out of attempts", counts?.dead ? "red" : ""),
   ];
 }
+
+// frozenLine shows only once a server has run short of memory.
+export const frozenLine = ({ frozen, frozen_zombies: zombies, frozen_bytes: size }) => size > 0 &&
+  html("p", { id: "frozen", class: "quiet" }, `Frozen to save memory: ${plural(frozen, "timer")} and ${plural(zombies, "zombie")}, in ${bytes(size)} of the store.`);
 
 // choice is a row of buttons, of which one is chosen. Options are [value, label].
 export const choice = (label, options, chosen, choose) =>

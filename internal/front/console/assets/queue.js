@@ -3,7 +3,7 @@ import { conditionTags } from "./condition.js";
 import { deadlinesCard } from "./deadlines.js";
 import { html } from "./dom.js";
 import { count, span } from "./format.js";
-import { button, controls, notice, stateTiles, tile } from "./parts.js";
+import { button, controls, frozenLine, notice, stateTiles, tile } from "./parts.js";
 import { schedule } from "./schedule.js";
 import { editSettings, settingsLine } from "./settings.js";
 import { name } from "./text.js";
@@ -29,6 +29,7 @@ export function queueView(queue, { stats, rights, may }) {
       html("dl", { id: "totals" }, stateTiles(q),
         tile("Oldest ready", q.oldest_ready_ms ? span(q.oldest_ready_ms) : "–", "past its deadline"),
         tile("Consumers", count(q.watchers), "watching now")),
+      frozenLine(q),
       deadlinesCard(q),
       timersCard(q, may),
     ]);

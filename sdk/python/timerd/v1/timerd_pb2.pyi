@@ -357,10 +357,13 @@ class QueueSettings(_message.Message):
     def __init__(self, rate: _Optional[float] = ..., burst: _Optional[int] = ..., max_in_flight: _Optional[int] = ..., max_attempts: _Optional[int] = ..., min_backoff_ms: _Optional[int] = ..., max_backoff_ms: _Optional[int] = ..., keep_ended_ms: _Optional[int] = ..., webhook: _Optional[_Union[Webhook, _Mapping]] = ...) -> None: ...
 
 class QueueStats(_message.Message):
-    __slots__ = ["dead", "ended", "forgotten_early", "in_flight", "oldest_ready_ms", "paused", "pending", "queue", "ready", "settings", "throttled", "ticks_given_up", "watchers"]
+    __slots__ = ["dead", "ended", "forgotten_early", "frozen", "frozen_bytes", "frozen_zombies", "in_flight", "oldest_ready_ms", "paused", "pending", "queue", "ready", "settings", "throttled", "ticks_given_up", "watchers"]
     DEAD_FIELD_NUMBER: _ClassVar[int]
     ENDED_FIELD_NUMBER: _ClassVar[int]
     FORGOTTEN_EARLY_FIELD_NUMBER: _ClassVar[int]
+    FROZEN_BYTES_FIELD_NUMBER: _ClassVar[int]
+    FROZEN_FIELD_NUMBER: _ClassVar[int]
+    FROZEN_ZOMBIES_FIELD_NUMBER: _ClassVar[int]
     IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
     OLDEST_READY_MS_FIELD_NUMBER: _ClassVar[int]
     PAUSED_FIELD_NUMBER: _ClassVar[int]
@@ -374,6 +377,9 @@ class QueueStats(_message.Message):
     dead: int
     ended: int
     forgotten_early: int
+    frozen: int
+    frozen_bytes: int
+    frozen_zombies: int
     in_flight: int
     oldest_ready_ms: int
     paused: bool
@@ -384,7 +390,7 @@ class QueueStats(_message.Message):
     throttled: bool
     ticks_given_up: int
     watchers: int
-    def __init__(self, queue: _Optional[str] = ..., pending: _Optional[int] = ..., ready: _Optional[int] = ..., in_flight: _Optional[int] = ..., dead: _Optional[int] = ..., watchers: _Optional[int] = ..., oldest_ready_ms: _Optional[int] = ..., paused: bool = ..., ticks_given_up: _Optional[int] = ..., settings: _Optional[_Union[QueueSettings, _Mapping]] = ..., throttled: bool = ..., ended: _Optional[int] = ..., forgotten_early: _Optional[int] = ...) -> None: ...
+    def __init__(self, queue: _Optional[str] = ..., pending: _Optional[int] = ..., ready: _Optional[int] = ..., in_flight: _Optional[int] = ..., dead: _Optional[int] = ..., watchers: _Optional[int] = ..., oldest_ready_ms: _Optional[int] = ..., paused: bool = ..., ticks_given_up: _Optional[int] = ..., settings: _Optional[_Union[QueueSettings, _Mapping]] = ..., throttled: bool = ..., ended: _Optional[int] = ..., forgotten_early: _Optional[int] = ..., frozen: _Optional[int] = ..., frozen_zombies: _Optional[int] = ..., frozen_bytes: _Optional[int] = ...) -> None: ...
 
 class Receipt(_message.Message):
     __slots__ = ["delivery", "generation", "id"]

@@ -448,6 +448,9 @@ export interface QueueStats {
   throttled: boolean;
   ended: number;
   forgottenEarly: number;
+  frozen: number;
+  frozenZombies: number;
+  frozenBytes: number;
 }
 
 export interface ShardStats {
@@ -5113,6 +5116,9 @@ function createBaseQueueStats(): QueueStats {
     throttled: false,
     ended: 0,
     forgottenEarly: 0,
+    frozen: 0,
+    frozenZombies: 0,
+    frozenBytes: 0,
   };
 }
 
@@ -5156,6 +5162,15 @@ export const QueueStats: MessageFns<QueueStats> = {
     }
     if (message.forgottenEarly !== 0) {
       writer.uint32(104).uint64(message.forgottenEarly);
+    }
+    if (message.frozen !== 0) {
+      writer.uint32(112).uint64(message.frozen);
+    }
+    if (message.frozenZombies !== 0) {
+      writer.uint32(120).uint64(message.frozenZombies);
+    }
+    if (message.frozenBytes !== 0) {
+      writer.uint32(128).uint64(message.frozenBytes);
     }
     return writer;
   },
@@ -5277,6 +5292,30 @@ export const QueueStats: MessageFns<QueueStats> = {
             message.forgottenEarly = longToNumber(reader.uint64());
             continue;
           }
+          case 14: {
+            if (tag !== 112) {
+              break;
+            }
+
+            message.frozen = longToNumber(reader.uint64());
+            continue;
+          }
+          case 15: {
+            if (tag !== 120) {
+              break;
+            }
+
+            message.frozenZombies = longToNumber(reader.uint64());
+            continue;
+          }
+          case 16: {
+            if (tag !== 128) {
+              break;
+            }
+
+            message.frozenBytes = longToNumber(reader.uint64());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -5309,6 +5348,9 @@ export const QueueStats: MessageFns<QueueStats> = {
     message.throttled = object.throttled ?? false;
     message.ended = object.ended ?? 0;
     message.forgottenEarly = object.forgottenEarly ?? 0;
+    message.frozen = object.frozen ?? 0;
+    message.frozenZombies = object.frozenZombies ?? 0;
+    message.frozenBytes = object.frozenBytes ?? 0;
     return message;
   },
 };
