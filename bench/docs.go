@@ -41,6 +41,7 @@ func writeDocs() error {
 		"sdk":      sdkTable(saved["sdk"]),
 		"scaling":  scalingTable(saved["scaling"]),
 		"settings": settingsTable(saved["settings"]),
+		"frozen":   frozenTable(saved["frozen"]),
 		"rivals":   rivalsTable(saved["rivals"]),
 	} {
 		if text, err = report.Splice(text, section, table.markdown()); err != nil {

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/alecthomas/kong"
 
@@ -22,7 +23,7 @@ import (
 )
 
 type options struct {
-	Suites []string `arg:"" optional:"" default:"daemon" enum:"daemon,shapes,scaling,settings,wide,rivals,cluster,http,million,sdk,docs" help:"Any of ${enum}. The last only rewrites the docs from saved results."`
+	Suites []string `arg:"" optional:"" default:"daemon" enum:"daemon,shapes,scaling,settings,wide,rivals,cluster,http,million,sdk,frozen,soak,docs" help:"Any of ${enum}. The last only rewrites the docs from saved results."`
 
 	Rows    []string `help:"Run only these rows: see below."`
 	Systems []string `default:"stubs,client,valkey,beanstalkd,ceiling" enum:"stubs,client,valkey,beanstalkd,ceiling" help:"Run only these: timerd through stubs or its Go client, the peers, and the do-nothing server."`
@@ -34,6 +35,9 @@ type options struct {
 	IOThreads int    `name:"io-threads" default:"1" help:"Valkey's io-threads."`
 	Timerd    string `type:"existingfile" placeholder:"FILE" help:"Measure this program instead of building the checkout."`
 	Dir       string `type:"existingdir" default:"/var/tmp" help:"Where servers keep their data. It should be a real disk."`
+
+	Cgroup string        `type:"existingdir" placeholder:"DIR" help:"For frozen and soak: a cgroup under which to make one with a memory limit."`
+	For    time.Duration `default:"1h" help:"How long the soak lasts."`
 
 	Profile string `type:"path" placeholder:"DIR" help:"Write timerd's CPU profile for each row here; for memory, its heap profile."`
 	Saved   bool   `help:"Run nothing, and print every row of these suites from bench/results."`
@@ -59,6 +63,8 @@ var suites = []suite{
 	{"http", 5, httpRows, (*run).overHTTP},
 	{"million", 1, nil, (*run).million},
 	{"sdk", 5, sdkRows(), (*run).sdks},
+	{"frozen", 3, frozenRows, (*run).frozen},
+	{"soak", 1, nil, (*run).soak},
 }
 
 // Help lists the rows.
@@ -88,6 +94,8 @@ func (o *options) Validate() error {
 		return errors.New("--timers must be from 1000 to 100000000")
 	case o.Rounds < 0 || o.Depth < 1 || o.IOThreads < 1:
 		return errors.New("--rounds, --depth and --io-threads must be positive")
+	case o.For < time.Minute || o.For > 24*time.Hour:
+		return errors.New("--for must be from 1m to 24h")
 	case o.Save && o.Saved:
 		return errors.New("--saved runs nothing, so it cannot go with --save")
 	case o.Save && o.Profile != "":

@@ -27,6 +27,7 @@ type Server struct {
 	program string
 	args    []string
 	dir     string
+	cgroup  string // Its directory, if it is capped.
 	ready   func(context.Context) error
 
 	cmd    *exec.Cmd
@@ -64,7 +65,7 @@ func (s *Server) Start(ctx context.Context) error {
 		return err
 	}
 	defer log.Close()
-	cmd := exec.Command(s.program, s.args...)
+	cmd := s.command()
 	cmd.Stdout, cmd.Stderr, cmd.Dir = log, log, s.dir
 	cmd.Env = Environ()
 	if err := cmd.Start(); err != nil {
@@ -119,7 +120,7 @@ func (s *Server) Signal(sig syscall.Signal) {
 // Close kills the program and removes its data.
 func (s *Server) Close() error {
 	s.Signal(syscall.SIGKILL)
-	return os.RemoveAll(s.dir)
+	return errors.Join(os.RemoveAll(s.dir), s.removeCgroup())
 }
 
 func (s *Server) process() *process.Process {

@@ -30,6 +30,8 @@ func (d Driver) advance(timers int) {
 type Pass struct {
 	// Skip is the share of the timers to leave out.
 	Skip float64
+	// After passes over the first so many, and Most, if set, is how many to visit then.
+	After, Most int
 	// Shuffled visits them in an order unrelated to their numbers, as users' stops come.
 	Shuffled bool
 	// Budget, if set, ends the pass early. It has then visited a prefix of its order.
@@ -82,7 +84,10 @@ func (d Driver) visit(ctx context.Context, plan Plan, pass Pass, do func(Lane, [
 	// Random, so that a server which compresses gains nothing that it would not in use.
 	payload := make([]byte, plan.Payload)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(payload) // It never fails.
-	count, stride := plan.Count-int(pass.Skip*float64(plan.Count)+0.5), 1
+	count, stride := plan.Count-int(pass.Skip*float64(plan.Count)+0.5)-pass.After, 1
+	if pass.Most > 0 {
+		count = min(count, pass.Most)
+	}
 	if pass.Shuffled {
 		stride = plan.stride()
 	}
@@ -99,7 +104,7 @@ func (d Driver) visit(ctx context.Context, plan Plan, pass Pass, do func(Lane, [
 				}
 				batch := batch[:min(d.Batch, count-from)]
 				for i := range batch {
-					batch[i].Number = int(int64(from+i) * int64(stride) % int64(plan.Count))
+					batch[i].Number = int(int64(pass.After+from+i) * int64(stride) % int64(plan.Count))
 				}
 				plan.fill(batch, payload)
 				if pass.Lead > 0 {
