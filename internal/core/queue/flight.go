@@ -88,15 +88,6 @@ func (tx *txn) handBack(tb *table, t *timer) {
 	tx.place(tb, t)
 }
 
-// returnCredit needs the queue's lock too.
-func (h *holding) returnCredit() {
-	h.w.ended.Add(uint64(h.landed))
-	signal(h.w.endedWakes)
-	h.w.release(h.landed)
-	h.landed = 0
-	h.maybeClose()
-}
-
 // maybeClose lets go of a holding that has neither a stream nor a flight.
 func (h *holding) maybeClose() {
 	if s := h.s; h.first == 0 && h.w.detached.Load() {

@@ -3,7 +3,6 @@ package queue
 import (
 	"math"
 	"slices"
-	"sort"
 
 	"github.com/timerd/timerd/quadheap"
 )
@@ -49,54 +48,83 @@ func (r *readyHeaps) mostUrgent() (best int, runnerUp waiting) {
 // are sure to fit in so many bytes. With atLeastOne, the first is taken whatever its size.
 func (r *readyHeaps) popMany(to []popped, limit, bytes int, atLeastOne bool) []popped {
 	left := room{limit - len(to), bytes}
-	for inBulk := true; left.entries > 0 && r.len > 0; {
+	for inBulk := true; r.len > 0 && !r.enough(len(to), limit); {
 		priority, runnerUp := r.mostUrgent()
 		h, head := &r.heaps[priority], r.head(priority)
 		if inBulk && len(head.entries) > 1 {
 			var last waiting
 			if last, inBulk = lastThatFits(h, priority, runnerUp, left); inBulk {
-				for h.Len() > 0 && !last.before(r.head(priority).entries[0]) {
-					to = r.popFromHead(to, priority, r.head(priority).countThrough(last), &left)
-				}
+				to = r.popThrough(to, priority, last, &left)
 				continue
 			}
 		}
 		if head.largest > left.bytes && (len(to) > 0 || !atLeastOne) {
 			break
 		}
-		to = r.popFromHead(to, priority, 1, &left)
+		to = r.popFrom(to, priority, 0, 1, &left)
 	}
 	return to
 }
 
-// lastThatFits returns the furthest entry of the head run up to which the whole heap can be popped.
-// It fails if that is not beyond the first, and then the rest are cheaper to pop one by one.
-func lastThatFits(h *quadheap.Heap[*run], priority int, runnerUp waiting, left room) (last waiting, ok bool) {
-	candidates := h.At(0).Ptr.entries[1:]
-	candidates = candidates[:min(len(candidates), left.entries)]
-	tooFar := func(i int) bool {
-		after := left
-		return runnerUp.before(candidates[i].urgency(priority)) || !after.deduct(h, 0, candidates[i])
-	}
-	if tooFar(0) {
-		return last, false
-	}
-	return candidates[sort.Search(len(candidates)-1, func(i int) bool { return tooFar(i + 1) })], true
+// enough lets a quarter of a large limit go unused in a backlog, as the last few entries cost the most to find.
+func (r *readyHeaps) enough(taken, limit int) bool {
+	return taken >= limit || limit >= 2*worthSending && taken >= limit-limit/4 && taken+r.len > limit
 }
 
-// deduct takes away the entries up to last, of the run at index i and those under it. It reports whether they fit.
-func (left *room) deduct(h *quadheap.Heap[*run], i int, last waiting) bool {
+// lastThatFits returns an entry of the head run up to which the whole heap can be popped, and which
+// about fills the room. It fails if only the first will do, and then the rest are cheaper to pop one by one.
+func lastThatFits(h *quadheap.Heap[*run], priority int, runnerUp waiting, left room) (last waiting, ok bool) {
+	head := h.At(0).Ptr
+	// The first guess is that every stripe has as many entries to give.
+	for n := min(max(left.entries>>head.s.bits, 2), len(head.entries)); n > 1; {
+		if last = head.entries[n-1]; runnerUp.before(last.urgency(priority)) {
+			n /= 2
+			continue
+		}
+		var need room
+		if need.add(h, 0, last, 2*left.entries); need.entries <= left.entries && need.bytes <= left.bytes {
+			return last, true
+		}
+		n = min(n*left.entries/need.entries, int(int64(n)*int64(left.bytes)/int64(need.bytes)))
+	}
+	return last, false
+}
+
+// add counts the entries up to last, of the run at index i and those under it. It gives up beyond most.
+func (need *room) add(h *quadheap.Heap[*run], i int, last waiting, most int) {
 	from := h.At(i).Ptr
 	n := from.countThrough(last)
-	if left.entries, left.bytes = left.entries-n, left.bytes-n*from.largest; left.entries < 0 || left.bytes < 0 {
-		return false
+	need.entries, need.bytes = need.entries+n, need.bytes+n*from.largest
+	for child, end := h.Children(i); n > 0 && child < end && need.entries <= most; child++ {
+		need.add(h, child, last, most)
 	}
-	for child, end := h.Children(i); n > 0 && child < end; child++ {
-		if !left.deduct(h, child, last) {
-			return false
-		}
+}
+
+// popThrough pops every entry up to last.
+func (r *readyHeaps) popThrough(to []popped, priority int, last waiting, left *room) []popped {
+	to = r.trim(to, priority, 0, last, left)
+	for r.heaps[priority].Len() > 0 && !last.before(r.head(priority).entries[0]) {
+		to = r.popFrom(to, priority, 0, len(r.head(priority).entries), left)
 	}
-	return true
+	return to
+}
+
+// trim is popThrough for the run at index i and those under it, but passes over any that it would
+// empty, as removing one moves others. It works from the bottom up, so that each has little way to sink.
+func (r *readyHeaps) trim(to []popped, priority, i int, last waiting, left *room) []popped {
+	h := &r.heaps[priority]
+	from := h.At(i).Ptr
+	n := from.countThrough(last)
+	if n == 0 {
+		return to
+	}
+	for child, end := h.Children(i); child < end; child++ {
+		to = r.trim(to, priority, child, last, left)
+	}
+	if n < len(from.entries) {
+		to = r.popFrom(to, priority, i, n, left)
+	}
+	return to
 }
 
 // countThrough returns how many of r's entries do not come after last.
@@ -111,14 +139,15 @@ func (r *run) countThrough(last waiting) int {
 	return n
 }
 
-func (r *readyHeaps) popFromHead(to []popped, priority, n int, left *room) []popped {
-	from := r.head(priority)
+// popFrom pops the first n entries of the run at index i.
+func (r *readyHeaps) popFrom(to []popped, priority, i, n int, left *room) []popped {
+	from := r.heaps[priority].At(i).Ptr
 	left.entries, left.bytes = left.entries-n, left.bytes-n*from.largest
 	for _, w := range from.entries[:n] {
 		to = append(to, popped{w, from.s, priority})
 	}
 	clear(from.entries[:n])
-	r.shorten(priority, 0, from.entries[n:])
+	r.shorten(priority, i, from.entries[n:])
 	return to
 }
 

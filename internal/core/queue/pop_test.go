@@ -15,7 +15,7 @@ func TestPoppingInBulkGivesTheOrderOfASort(t *testing.T) {
 		const size = 10
 		span, longest, rank := 1+random.Int64N(1<<random.IntN(36)), 1+random.IntN(maxRun), uint64(0)
 		for range 1 + random.IntN(40) {
-			from := run{entries: make([]waiting, 1+random.IntN(longest)), s: new(stripe), largest: size}
+			from := run{entries: make([]waiting, 1+random.IntN(longest)), s: &stripe{bits: uint8(seed % 7)}, largest: size}
 			priority, start := random.IntN(1+int(seed)%priorities), random.Int64N(span)
 			for i := range from.entries {
 				rank++
@@ -31,8 +31,13 @@ func TestPoppingInBulkGivesTheOrderOfASort(t *testing.T) {
 			limit, bytes := 1+random.IntN(maxTake), random.IntN(2*maxTake*size)
 			tx.popped = heaps.popMany(tx.popped[:0], limit, bytes, true)
 			tx.sortPopped()
-			if n := min(len(want), limit, max(bytes/size, 1)); !slices.Equal(tx.popped, want[:n]) {
-				t.Fatalf("seed %d: popped %d entries, which are not the %d most urgent", seed, len(tx.popped), n)
+			most := min(len(want), limit, max(bytes/size, 1))
+			least := most
+			if limit >= 256 && len(want) > limit {
+				least = min(most, limit-limit/4)
+			}
+			if n := len(tx.popped); n < least || n > most || !slices.Equal(tx.popped, want[:n]) {
+				t.Fatalf("seed %d: popped %d entries, which are not the %d to %d most urgent", seed, n, least, most)
 			}
 		}
 	}

@@ -1,7 +1,6 @@
 package queue
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -54,15 +53,18 @@ type waiting struct {
 	rank uint64
 }
 
-func compareWaiting(a, b waiting) int {
-	if a.due != b.due {
-		return cmp.Compare(a.due, b.due)
-	}
-	return cmp.Compare(a.rank, b.rank)
-}
-
 func (w waiting) before(other waiting) bool {
 	return w.due < other.due || w.due == other.due && w.rank < other.rank
+}
+
+func compareWaiting(a, b waiting) int {
+	switch {
+	case a.before(b):
+		return -1
+	case b.before(a):
+		return 1
+	}
+	return 0
 }
 
 func earlierRank(a, b *run) bool { return a.entries[0].rank < b.entries[0].rank }
@@ -71,7 +73,7 @@ func earlierRank(a, b *run) bool { return a.entries[0].rank < b.entries[0].rank 
 func (r *readyHeaps) push(priority int, from run, keep bool) {
 	r.len += len(from.entries)
 	if last := r.newest[priority]; last != nil && last.s == from.s && len(last.entries)+len(from.entries) <= maxRun &&
-		compareWaiting(last.entries[len(last.entries)-1], from.entries[0]) <= 0 {
+		!from.entries[0].before(last.entries[len(last.entries)-1]) {
 		old := last.entries
 		if last.entries = append(last.entries, from.entries...); cap(last.entries) != cap(old) {
 			clear(old) // it may be first, which must pin no timer

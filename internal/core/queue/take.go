@@ -115,7 +115,7 @@ func (tx *txn) take(w *Watcher, d *Delivery, limit int) {
 	w.endTurn()
 	// More may have come due since w was called. Anyone still in line got a share of that.
 	limit = min(limit, w.credit(), maxTake, max(share, q.unpromised()))
-	for pops := 0; pops < 2*maxTake && len(d.Firings) < limit && !q.paused.Load(); {
+	for pops := 0; pops < 2*maxTake && !q.ready.enough(len(d.Firings), limit) && !q.paused.Load(); {
 		popped := tx.takeFrom(&q.ready, w, d, min(limit-len(d.Firings), q.permits()))
 		if pops += popped; popped == 0 {
 			break
@@ -133,7 +133,7 @@ func (tx *txn) takeFrom(r *readyHeaps, w *Watcher, d *Delivery, limit int) int {
 		return 0
 	}
 	w.hold(len(entries))
-	takers := q.beginTaking()
+	loan := q.beginTaking()
 	w.alone = r == &q.suspects
 	stripes := q.allStripes() // they have gone if these entries are from before a split
 	q.dispatch(1)
@@ -169,8 +169,9 @@ func (tx *txn) takeFrom(r *readyHeaps, w *Watcher, d *Delivery, limit int) int {
 	clear(entries)
 
 	lockSoon(&q.mu)
+	tx.news.tell(nil)
 	undelivered := len(entries) - (len(d.Firings) - before)
-	if q.endTaking(takers, undelivered); undelivered > 0 {
+	if q.endTaking(loan, undelivered); undelivered > 0 {
 		w.release(undelivered)
 	}
 	return len(entries)

@@ -23,11 +23,16 @@ const (
 // A throttle holds back the firings of a queue that has limits. Each delivery takes a
 // permit, which the throttle's goroutine borrows from the queue's home. The queue's lock guards it.
 type throttle struct {
-	permits int
-	takers  *int                  // watchers that may yet give permits of the current loan back
+	loan    *openLoan             // the current one, which has no permits between two loans
 	blocked map[*Watcher]struct{} // not in line, and refused a permit for a claimed timer or a suspect
 	wake    chan struct{}
 	stop    context.CancelFunc
+}
+
+// An openLoan is the permits of a loan while watchers may use them.
+type openLoan struct {
+	permits int
+	takers  int // watchers that may yet give some back
 }
 
 func limitsOf(s *pb.QueueSettings) limit.Limits {
@@ -45,7 +50,7 @@ func (n *Node) setLimits(q *queue) {
 		return
 	}
 	ctx, stop := context.WithCancel(n.open)
-	t := &throttle{blocked: map[*Watcher]struct{}{}, wake: make(chan struct{}, 1), stop: stop}
+	t := &throttle{loan: new(openLoan), blocked: map[*Watcher]struct{}{}, wake: make(chan struct{}, 1), stop: stop}
 	q.throttle = t
 	go n.borrow(ctx, q, t)
 }
@@ -128,9 +133,10 @@ func (n *Node) spend(ctx context.Context, q *queue, t *throttle, loan limit.Loan
 	if loan.Wait > 0 {
 		n.await(ctx, q, t, loan.Wait, func() bool { return false })
 	}
+	open := new(openLoan)
 	q.mu.Lock()
 	if ctx.Err() == nil {
-		t.permits, t.takers = loan.Permits, new(int)
+		t.loan, open.permits = open, loan.Permits
 		for w := range t.blocked {
 			w.callIfClaiming()
 			w.maybeOfferSuspect()
@@ -139,16 +145,16 @@ func (n *Node) spend(ctx context.Context, q *queue, t *throttle, loan limit.Loan
 	}
 	q.mu.Unlock()
 	n.await(ctx, q, t, limit.PermitLife, func() bool {
-		over := t.permits == 0 || q.promised+len(t.blocked) == 0 // or nobody is on the way to them
-		return over && (t.takers == nil || *t.takers == 0)
+		over := open.permits == 0 || q.promised+len(t.blocked) == 0 // or nobody is on the way to them
+		return over && open.takers == 0
 	})
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if t.permits > 0 { // they have not come, and must not keep permits from the rest
+	if open.permits > 0 { // they have not come, and must not keep permits from the rest
 		clear(t.blocked)
 	}
-	unused, t.permits, t.takers = t.permits, 0, nil
-	return unused
+	t.loan = new(openLoan)
+	return open.permits
 }
 
 // await returns when done, which is called under q.mu, says so; or after the timeout; or when ctx ends.
@@ -190,42 +196,43 @@ func (q *queue) permits() int {
 	if q.throttle == nil {
 		return math.MaxInt
 	}
-	return q.throttle.permits - len(q.throttle.blocked)
+	return q.throttle.loan.permits - len(q.throttle.blocked)
 }
 
 // mayGoOutOfLine reports whether there is a permit for w. If there is not, w is called when there may be.
 func (q *queue) mayGoOutOfLine(w *Watcher) bool {
 	t := q.throttle
-	if t != nil && t.permits == 0 {
+	if t != nil && t.loan.permits == 0 {
 		t.blocked[w] = struct{}{}
 		signal(t.wake)
 	}
-	return t == nil || t.permits > 0
+	return t == nil || t.loan.permits > 0
 }
 
 // hold takes credit and permits for some firings of w's.
 func (w *Watcher) hold(firings int) {
 	w.held += firings
 	if w.q.held += firings; w.q.throttle != nil {
-		w.q.throttle.permits = max(w.q.throttle.permits-firings, 0)
+		loan := w.q.throttle.loan
+		loan.permits = max(loan.permits-firings, 0)
 	}
 }
 
 // beginTaking keeps the current loan open, if there is one, while a watcher finds out which of its entries are stale.
-func (q *queue) beginTaking() (takers *int) {
-	if q.throttle == nil || q.throttle.takers == nil {
+func (q *queue) beginTaking() *openLoan {
+	if q.throttle == nil {
 		return nil
 	}
-	*q.throttle.takers++
-	return q.throttle.takers
+	q.throttle.loan.takers++
+	return q.throttle.loan
 }
 
-// endTaking gives back the permits of entries that were not sent, unless their loan has run out.
-func (q *queue) endTaking(takers *int, undelivered int) {
-	if t := q.throttle; takers != nil && t != nil && t.takers == takers {
-		*takers--
-		t.permits += undelivered
-		signal(t.wake)
+// endTaking gives back the permits of entries that were not sent. If their loan has run out, nobody sees them.
+func (q *queue) endTaking(loan *openLoan, undelivered int) {
+	if loan != nil {
+		loan.takers--
+		loan.permits += undelivered
+		q.wakeThrottle()
 	}
 }
 

@@ -27,6 +27,7 @@ type txn struct {
 
 	// These last until end.
 	commit    Commit
+	news      news
 	counts    Counts
 	caller    string // the name of the token that it acts for
 	restoring bool   // it is applying a batch's restores
@@ -61,6 +62,7 @@ func (n *Node) begin() *txn {
 // end returns what must be durable before anything that tx saw is reported.
 func (tx *txn) end() Commit {
 	tx.unlock()
+	tx.news.flush()
 	commit := tx.commit
 	if tx.counts != (Counts{}) {
 		tx.n.tallies[tx.tally].add(&tx.counts, nil)
@@ -130,38 +132,6 @@ func (tx *txn) unlock() {
 	for _, s := range grown {
 		tx.n.split(s)
 	}
-}
-
-// publish tells s's queue of the timers that have become or ceased to be ready, and of
-// the deliveries that have ended. It reports whether that leaves the queue unused.
-func (tx *txn) publish(s *stripe) (unused bool) {
-	offered := tx.sortOffers(s)
-	occupied := s.timers() > 0
-	if !offered && len(s.landed) == 0 && s.counts[ready] == s.publishedReady && occupied && s.publishedOccupied {
-		return false
-	}
-	q := s.q
-	lockSoon(&q.mu)
-	defer q.mu.Unlock()
-	if occupied && !s.publishedOccupied {
-		q.occupied++
-	} else if !occupied && s.publishedOccupied {
-		q.occupied--
-	}
-	q.readyTimers += s.counts[ready] - s.publishedReady
-	s.publishedReady, s.publishedOccupied = s.counts[ready], occupied
-	if offered {
-		tx.pushOffers(s)
-	}
-	for _, h := range s.landed {
-		h.returnCredit()
-	}
-	clear(s.landed)
-	s.landed = s.landed[:0]
-	q.sweep(&q.ready, s)
-	q.sweep(&q.suspects, s)
-	q.dispatch(1)
-	return q.unused() && !s.gone
 }
 
 func (tx *txn) touch(tb *table) {
