@@ -112,6 +112,10 @@ func (o *Op[Item, Answer]) detach(resp *response) {
 func (o *Op[Item, Answer]) split(req *request, partFor func(list List, queue, id string) *Part) {
 	add := func(p *Part, item *Item, origin int) {
 		items, origins := o.items(p.Request), &p.origins[o.number-1]
+		if *items == nil { // most parts then never grow
+			room := min(o.Len(req)/2+1, 256)
+			*items, *origins = make([]*Item, 0, room), make([]uint32, 0, room)
+		}
 		*items, *origins = append(*items, item), append(*origins, uint32(origin))
 	}
 	shares := map[*Part]receipts{}
@@ -143,7 +147,7 @@ func (o *Op[Item, Answer]) merge(whole, part *response, origins []uint32) {
 	to, from := *o.answers(whole), *o.answers(part)
 	for i, origin := range origins {
 		if !o.hasReceipts() {
-			to[origin], from[i] = from[i], to[origin] // a swap, as both responses are used again
+			*to[origin] = *from[i] // swapping pointers would scatter the answers of responses that are used again
 		}
 		for _, returned := range o.returned {
 			list := returned(to[origin])

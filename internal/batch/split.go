@@ -19,15 +19,13 @@ type Part struct {
 // Split sorts req's items, and their receipts one by one, by where they go.
 // It returns each place and its part.
 func Split[Place comparable](req *request, placeOf func(list List, queue, id string) Place) (places []Place, parts []*Part) {
-	byPlace := map[Place]*Part{}
 	partFor := func(list List, queue, id string) *Part {
 		place := placeOf(list, queue, id)
-		p := byPlace[place]
-		if p == nil {
-			p = &Part{Request: &request{Caller: req.Caller}}
-			byPlace[place], places, parts = p, append(places, place), append(parts, p)
+		i := slices.Index(places, place) // they are few
+		if i < 0 {
+			i, places, parts = len(places), append(places, place), append(parts, &Part{Request: &request{Caller: req.Caller}})
 		}
-		return p
+		return parts[i]
 	}
 	for _, l := range Lists {
 		if l.Len(req) > 0 {

@@ -50,8 +50,16 @@ type timedLog struct {
 }
 
 func (l timedLog) Append(ctx context.Context, seq uint64, record []byte) error {
+	return l.AppendLate(ctx, seq, func() []byte { return record })
+}
+
+func (l timedLog) AppendLate(ctx context.Context, seq uint64, seal func() []byte) error {
+	var record []byte
 	start := time.Now()
-	err := l.Log.Append(ctx, seq, record)
+	err := journal.AppendLate(ctx, l.Log, seq, func() []byte {
+		record = seal()
+		return record
+	})
 	took := time.Since(start)
 	l.commits.mu.Lock()
 	defer l.commits.mu.Unlock()

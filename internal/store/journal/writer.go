@@ -237,12 +237,11 @@ func (w *Writer) gather() {
 
 // commitOldest reports whether it committed a record. The caller has the turn.
 func (w *Writer) commitOldest() bool {
-	r := w.seal()
+	r := w.oldest()
 	if r == nil {
 		return false
 	}
-	r.copying.Wait()
-	err := w.log.Append(w.ctx, w.Durable()+1, r.bytes)
+	err := AppendLate(w.ctx, w.log, w.Durable()+1, func() []byte { return w.seal(r) })
 	switch {
 	case err == nil:
 		w.retire(r)
@@ -256,17 +255,25 @@ func (w *Writer) commitOldest() bool {
 	return err == nil
 }
 
-// seal returns the oldest pending record, which then takes no more bytes.
-func (w *Writer) seal() *record {
+// oldest returns nil if no record is pending.
+func (w *Writer) oldest() *record {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.pending) == 0 {
 		return nil
 	}
-	if w.open == w.pending[0] {
+	return w.pending[0]
+}
+
+// seal returns r's bytes, after which it takes no more.
+func (w *Writer) seal(r *record) []byte {
+	w.mu.Lock()
+	if w.open == r {
 		w.open = nil
 	}
-	return w.pending[0]
+	w.mu.Unlock()
+	r.copying.Wait()
+	return r.bytes
 }
 
 // retire counts r as durable. A burst keeps its buffers, and after it only

@@ -2,26 +2,38 @@ package postgres
 
 import (
 	"context"
+	"encoding/binary"
 	"runtime"
 	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
 )
 
-// A commit takes no more records past this.
-const maxCommitBytes = 4 << 20
+const (
+	// A commit takes no more records past this.
+	maxCommitBytes = 4 << 20
+
+	// A commit of over bulkBytes shows that batches are streaming in. Up to ampleBytes, most of its
+	// cost is the same whatever it holds, so a rest after it lets fewer commits do the same work.
+	bulkBytes  = 16 << 10
+	ampleBytes = 512 << 10
+	rest       = time.Millisecond
+)
 
 type appendRequest struct {
 	log    *Log
 	seq    uint64
-	record []byte
+	seal   func() []byte
+	record []byte // set as the commit is put together
 	stored bool
 	done   chan error
 }
 
-func (s *Store) append(ctx context.Context, log *Log, seq uint64, record []byte) error {
-	if record == nil {
-		record = []byte{} // not NULL
-	}
-	r := &appendRequest{log: log, seq: seq, record: record, done: make(chan error, 1)}
+func (s *Store) append(ctx context.Context, log *Log, seq uint64, seal func() []byte) error {
+	r := &appendRequest{log: log, seq: seq, seal: seal, done: make(chan error, 1)}
 	select {
 	case s.appends <- r:
 		return <-r.done
@@ -38,27 +50,32 @@ func (s *Store) commitAppends() {
 	for {
 		select {
 		case first := <-s.appends:
-			s.commit(s.gather(first))
+			batch, size := s.gather(first)
+			if s.commit(batch); size > bulkBytes && size < ampleBytes {
+				time.Sleep(rest)
+			}
 		case <-s.ctx.Done():
 			return
 		}
 	}
 }
 
-func (s *Store) gather(first *appendRequest) []*appendRequest {
+func (s *Store) gather(first *appendRequest) (batch []*appendRequest, size int) {
 	// One call wakes the writers of many partitions. Let those that can run catch up.
 	runtime.Gosched()
-	batch := []*appendRequest{first}
-	for size := len(first.record); size < maxCommitBytes; {
+	for r := first; ; {
+		if r.record = r.seal(); r.record == nil {
+			r.record = []byte{} // not NULL
+		}
+		if batch, size = append(batch, r), size+len(r.record); size >= maxCommitBytes {
+			return batch, size
+		}
 		select {
-		case r := <-s.appends:
-			batch = append(batch, r)
-			size += len(r.record)
+		case r = <-s.appends:
 		default:
-			return batch
+			return batch, size
 		}
 	}
-	return batch
 }
 
 func (s *Store) commit(batch []*appendRequest) {
@@ -70,29 +87,12 @@ func (s *Store) commit(batch []*appendRequest) {
 		}
 		return err != nil
 	})
-	n := len(batch)
-	if n == 0 {
+	if len(batch) == 0 {
 		return
 	}
-	partitions, records := make([]int32, n), make([][]byte, n)
-	epochs, owners, seqs := make([]int64, n), make([]int64, n), make([]int64, n)
-	for i, r := range batch {
-		partitions[i], records[i] = int32(r.log.partition), r.record
-		epochs[i], owners[i], seqs[i] = r.log.epoch, r.log.lease.id, int64(r.seq)
-	}
-	var partition int
-	var epoch int64
-	_, err := s.run(s.ctx, statement{
-		sql:  `SELECT * FROM timerd_append($1, $2, $3, $4, $5)`,
-		args: []any{partitions, epochs, owners, seqs, records},
-		into: []any{&partition, &epoch},
-		each: func() error {
-			for _, r := range batch {
-				r.stored = r.stored || r.log.partition == partition && r.log.epoch == epoch
-			}
-			return nil
-		},
-	})
+	ctx, cancel := context.WithTimeout(s.ctx, s.timeout.Load())
+	defer cancel()
+	err := s.use(ctx, s.appendPool, func(conn *pgx.Conn) error { return s.callAppend(ctx, conn, batch) })
 	for _, r := range batch {
 		if err == nil && !r.stored {
 			r.done <- ErrFenced
@@ -100,4 +100,42 @@ func (s *Store) commit(batch []*appendRequest) {
 			r.done <- err
 		}
 	}
+}
+
+var (
+	appendTypes = []uint32{pgtype.Int4ArrayOID, pgtype.Int8ArrayOID, pgtype.Int8ArrayOID, pgtype.Int8ArrayOID, pgtype.ByteaArrayOID, pgtype.TextOID}
+	inBinary    = []int16{pgtype.BinaryFormatCode}
+)
+
+// callAppend marks the requests that were stored. It does without transact, which
+// would copy the records several times, into new memory each time (BenchmarkAppend).
+func (s *Store) callAppend(ctx context.Context, conn *pgx.Conn, batch []*appendRequest) (err error) {
+	n := len(batch)
+	partitions, records := make([]int32, n), make(pgtype.FlatArray[[]byte], n)
+	epochs, owners, seqs := make([]int64, n), make([]int64, n), make([]int64, n)
+	for i, r := range batch {
+		partitions[i], records[i] = int32(r.log.partition), r.record
+		epochs[i], owners[i], seqs[i] = r.log.epoch, r.log.lease.id, int64(r.seq)
+	}
+	for i, value := range []any{partitions, epochs, owners, seqs, records, quote(s.schema)} {
+		if s.arguments[i], err = conn.TypeMap().Encode(appendTypes[i], pgtype.BinaryFormatCode, value, s.arguments[i][:0]); err != nil {
+			return err
+		}
+	}
+	var transaction pgconn.Batch
+	transaction.ExecParams(beginSQL, nil, nil, nil, nil)
+	transaction.ExecParams(s.qualify(`SELECT * FROM timerd_append($1, $2, $3, $4, $5, $6)`), s.arguments[:], appendTypes, inBinary, inBinary)
+	transaction.ExecParams(`COMMIT`, nil, nil, nil, nil)
+	results := conn.PgConn().ExecBatch(ctx, &transaction)
+	for results.NextResult() {
+		rows := results.ResultReader()
+		for rows.NextRow() {
+			partition, epoch := int(binary.BigEndian.Uint32(rows.Values()[0])), int64(binary.BigEndian.Uint64(rows.Values()[1]))
+			for _, r := range batch {
+				r.stored = r.stored || r.log.partition == partition && r.log.epoch == epoch
+			}
+		}
+		_, _ = rows.Close() // results has the error too
+	}
+	return results.Close()
 }

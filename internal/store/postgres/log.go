@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -149,13 +150,19 @@ func (l *Log) missing(seq uint64) error {
 // Append implements journal.Log. Once the record is on its way, only the timeout
 // ends the wait.
 func (l *Log) Append(ctx context.Context, seq uint64, record []byte) error {
+	return l.AppendLate(ctx, seq, func() []byte { return record })
+}
+
+// AppendLate is what journal.AppendLate calls.
+func (l *Log) AppendLate(ctx context.Context, seq uint64, seal func() []byte) error {
 	if err := l.writable(); err != nil {
 		return err
 	}
 	if last := l.last.Load(); seq != last+1 {
 		return fmt.Errorf("record %d cannot follow record %d", seq, last)
 	}
-	if err := l.retry(ctx, func() error { return l.store.append(ctx, l, seq, record) }); err != nil {
+	seal = sync.OnceValue(seal)
+	if err := l.retry(ctx, func() error { return l.store.append(ctx, l, seq, seal) }); err != nil {
 		return l.fail(err)
 	}
 	l.last.Store(seq)

@@ -30,6 +30,8 @@ func filled(t testing.TB, node *Lease, partition int, last uint64) *Log {
 	return log
 }
 
+func sealed(seq uint64) func() []byte { return func() []byte { return journaltest.Record(seq, 10) } }
+
 // depose ends a lease behind its holder's back.
 func depose(t *testing.T, url string, node *Lease) {
 	check(t, pgtest.Query(url, fmt.Sprintf(`DELETE FROM timerd_nodes WHERE id = %d`, node.ID())))
@@ -37,10 +39,12 @@ func depose(t *testing.T, url string, node *Lease) {
 
 func TestContract(t *testing.T) {
 	node, partitions := newNode(t, pgtest.Shared(t).Database(t)), 0
-	journaltest.Run(t, func(t *testing.T) journaltest.Opener {
+	newStore := func(t *testing.T) journaltest.Opener {
 		partitions++
 		return func() journal.Log { return acquire(t, node, partitions) }
-	})
+	}
+	journaltest.Run(t, newStore)
+	journaltest.RunBlobs(t, newStore)
 }
 
 func TestDeposedOwnerIsFenced(t *testing.T) {
@@ -98,6 +102,32 @@ func TestTakeoverWaitsForAnAppendInProgress(t *testing.T) {
 	racing.Wait()
 	check(t, errors.Join(appendErr, acquireErr))
 	journaltest.Expect(t, taken, 1, 2)
+}
+
+func TestARecordGrowsWhileItWaitsForAnotherPartitionsCommit(t *testing.T) {
+	t.Parallel()
+	url := pgtest.Shared(t).Database(t)
+	node := newNode(t, url)
+	ahead := filled(t, node, 0, 0)
+	writer := journal.NewWriter(filled(t, node, 1, 0), 0, func(err error) { t.Error(err) })
+	defer writer.Close()
+
+	blocker, err := pgx.Connect(t.Context(), url)
+	check(t, err)
+	_, err = blocker.Exec(t.Context(), `BEGIN; INSERT INTO timerd_journal (partition, epoch, seq, record) VALUES (0, 0, 1, '')`)
+	check(t, err)
+	committed := make(chan error)
+	go func() { committed <- ahead.Append(t.Context(), 1, nil) }()
+	for range 3 {
+		await(t, url, fmt.Sprintf(someoneWaitsForALock, 1))
+		writer.Add([]byte("x"))
+		writer.Flush()
+	}
+	check(t, blocker.Close(t.Context()))
+	check(t, errors.Join(<-committed, writer.Wait(t.Context(), writer.Tail())))
+	if records := query[string](t, url, `SELECT string_agg(encode(record, 'escape'), ',') FROM timerd_journal WHERE partition = 1`); records != "xxx" {
+		t.Errorf("the records are %s", records)
+	}
 }
 
 func TestEvictionSparesANodeThatRenewedAndBreaksTheLocksOfOneThatDidNot(t *testing.T) {
@@ -175,7 +205,7 @@ func TestARenewalThatIsAnsweredLateStillCounts(t *testing.T) {
 func TestARecordWhoseAnswerWasLostIsStoredOnce(t *testing.T) {
 	node := newNode(t, pgtest.Shared(t).Database(t))
 	log := filled(t, node, 0, 1)
-	check(t, node.store.append(t.Context(), log, 2, journaltest.Record(2, 10)))
+	check(t, node.store.append(t.Context(), log, 2, sealed(2)))
 	journaltest.Append(t, log, 2, 3, 10)
 	journaltest.Expect(t, acquire(t, node, 0), 1, 3)
 }
@@ -223,14 +253,14 @@ func TestOnlyReplicatedAppendsSucceedAndTheySurviveFailover(t *testing.T) {
 
 	standby.Stop()
 	result := make(chan error)
-	go func() { result <- node.store.append(t.Context(), log, 4, journaltest.Record(4, 10)) }()
+	go func() { result <- node.store.append(t.Context(), log, 4, sealed(4)) }()
 	await(t, direct, `SELECT count(pg_cancel_backend(pid)) > 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep'`)
 	if err := <-result; !strings.Contains(fmt.Sprint(err), "synchronous replication") {
 		t.Fatalf("a commit that no standby has returned %v", err)
 	}
 
 	// The record is in the table now, and sending it again must still wait for the standby.
-	go func() { result <- node.store.append(t.Context(), log, 4, journaltest.Record(4, 10)) }()
+	go func() { result <- node.store.append(t.Context(), log, 4, sealed(4)) }()
 	await(t, direct, `SELECT count(pg_cancel_backend(pid)) > 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep'`)
 	if err := <-result; err == nil {
 		t.Fatal("a second try that no standby has succeeded")

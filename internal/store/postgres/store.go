@@ -23,10 +23,13 @@ const (
 	DefaultTimeout = 3 * time.Second
 
 	maxReplays = 3
-	// Replays, and one each for appends, surveys, truncation, acquisition and the two tables' vacuums.
-	maxConns = maxReplays + 6
+	// Replays, and one each for surveys, truncation, acquisition and the two tables' vacuums.
+	maxConns = maxReplays + 5
 	// One for a renewal that hangs, and one for the next.
 	leaseConns = 2
+
+	// Likewise, though only one commit is under way at a time.
+	appendConns = 2
 
 	blobReadConns  = 3
 	blobWriteConns = 1
@@ -42,8 +45,8 @@ type Options struct {
 
 // A Store is a lease.Store: one node's connections to the cluster's database.
 type Store struct {
-	// Renewals, and the reads and writes of blobs, each have their own connections, so that none queues behind other work.
-	pool, leasePool, blobReadPool, blobWritePool *pool
+	// Appends, renewals, and the reads and writes of blobs, each have their own connections, so that none queues behind other work.
+	pool, appendPool, leasePool, blobReadPool, blobWritePool *pool
 
 	process    string       // the application_name of all these connections
 	leaseIDs   atomic.Int64 // rise from a random start
@@ -53,8 +56,9 @@ type Store struct {
 	partitions int
 	secret     []byte
 
-	appends chan *appendRequest
-	replays chan struct{} // a semaphore
+	appends   chan *appendRequest
+	arguments [6][]byte     // of the last commit, to use their memory again
+	replays   chan struct{} // a semaphore
 
 	journalGarbage, blobGarbage *garbage
 
@@ -90,7 +94,7 @@ func Open(ctx context.Context, url string, opts Options) (*Store, error) {
 	s.timeout.Store(cmp.Or(opts.Timeout, DefaultTimeout))
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	connector := newConnector(config, s.process)
-	s.pool, s.leasePool = newPool(connector, maxConns), newPool(connector, leaseConns)
+	s.pool, s.appendPool, s.leasePool = newPool(connector, maxConns), newPool(connector, appendConns), newPool(connector, leaseConns)
 	s.blobReadPool, s.blobWritePool = newPool(connector, blobReadConns), newPool(connector, blobWriteConns)
 	if err := s.prepareTables(ctx, searchPath, opts.Partitions); err != nil {
 		s.Close()
@@ -123,4 +127,6 @@ func (s *Store) Close() {
 	}
 }
 
-func (s *Store) pools() []*pool { return []*pool{s.pool, s.leasePool, s.blobReadPool, s.blobWritePool} }
+func (s *Store) pools() []*pool {
+	return []*pool{s.pool, s.appendPool, s.leasePool, s.blobReadPool, s.blobWritePool}
+}
