@@ -2,7 +2,11 @@ package queue
 
 // This file decides which watcher gets ready timers next. All of it needs the queue's lock.
 
-// dispatch splits the ready timers evenly among the watchers in line, but no finer than least.
+// A watcher hardly notices this part of its max_in_flight. Splitting finer would only add
+// responses and acks, which make all firings later (bench's row "lateness").
+const finestShare = 64
+
+// dispatch splits the ready timers evenly among the watchers in line, but no finer than least or finestShare.
 func (q *queue) dispatch(least int) {
 	q.wakeThrottle()
 	if q.coalescing && q.unpromised() < worthSending*q.inLine() {
@@ -11,7 +15,8 @@ func (q *queue) dispatch(least int) {
 	for i := range q.lines {
 		for line := &q.lines[i]; line.Len() > 0 && q.unpromised() > 0; {
 			w := line.Front().Value.(*Watcher)
-			w.share = min(max((q.unpromised()+line.Len()-1)/line.Len(), least), q.unpromised(), w.credit(), maxTake)
+			even := (q.unpromised() + line.Len() - 1) / line.Len()
+			w.share = min(max(even, least, min(w.limit/finestShare, worthSending)), q.unpromised(), w.credit(), maxTake)
 			q.promised += w.share
 			w.leaveLine()
 			w.call()
