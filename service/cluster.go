@@ -117,6 +117,9 @@ func (c *clusterStore) Load(ctx context.Context, partition int, log journal.Log)
 // Drop implements member.Host.
 func (c *clusterStore) Drop(partition int) { c.s.node.Drop(partition) }
 
+// Paused implements member.Host.
+func (c *clusterStore) Paused(partition int) { c.s.node.NoteLapse(partition) }
+
 // Bytes implements member.Host.
 func (c *clusterStore) Bytes(partition int) int64 { return c.s.node.PartitionMemory(partition) }
 

@@ -42,6 +42,8 @@ type Host interface {
 	// Drop stops serving, and returns once the log is no longer used. It follows
 	// every Load, even one that failed. The cluster then closes the log.
 	Drop(partition int)
+	// Paused is called many times a second while a partition's log is journal.Paused. It must be quick.
+	Paused(partition int)
 	// Bytes is the memory that a partition takes. It must be quick.
 	Bytes(partition int) int64
 	// Room is the memory that is left for more partitions. It must be quick.

@@ -155,6 +155,8 @@ func (n *node) Drop(partition int) {
 	n.used.Sub(partitionBytes)
 }
 
+func (*node) Paused(int) {}
+
 func (n *node) Bytes(int) int64 { return partitionBytes }
 func (n *node) Room() int64     { return n.memory.Load() - n.used.Load() }
 

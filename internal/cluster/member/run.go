@@ -106,9 +106,15 @@ func (r *runner) leave(ctx context.Context) error {
 func (r *runner) keepLease(ctx context.Context) {
 	ticker := time.NewTicker(r.config.Lease / renewalsPerLease)
 	defer ticker.Stop()
-	for {
+	for ended := time.Now(); ; {
+		began := time.Now()
 		// Never cancelled midway: Run must know of a lease in order to leave it.
 		err := r.renew(context.WithoutCancel(ctx))
+		idle, took := began.Sub(ended), time.Since(began)
+		// After an eviction, this tells a node that was starved or frozen from a slow database.
+		if ended = time.Now(); idle+took > r.config.Lease/2 && r.leaseError.Load() == nil {
+			r.logger.Warn("a renewal of the lease was late", "since_the_last", idle, "took", took)
+		}
 		if err != nil {
 			r.failures.Inc()
 		} else {
@@ -169,6 +175,7 @@ func (r *runner) dropUnheld(ctx context.Context) {
 			if err := t.log.Held(); !journal.IsPaused(err) {
 				return err
 			}
+			r.host.Paused(t.partition.Number)
 			return nil
 		})
 		r.mu.Unlock()

@@ -221,6 +221,8 @@ func (h *holding) expire() {
 		switch unsent := w.unsentFrom.Load(); {
 		case unsent != 0 && f.delivery >= unsent, w.n.skipping.Load() > 0: // it is waiting for the journal, or a test has moved the clock
 			tx.renew(h, h.first)
+		case h.s.tableOf(f.t).p.lapsedSince(f.expires - w.timeout):
+			tx.renew(h, h.first)
 		case w.excused.Load(): // it may never have reached the consumer
 			tx.handBack(h.s.tableOf(f.t), f.t)
 		default:

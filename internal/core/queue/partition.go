@@ -35,6 +35,7 @@ type partition struct {
 
 	loggedOffset atomic.Int64 // the node's offset that the header allows for
 	recovered    atomic.Pointer[outage]
+	lapsedAt     atomic.Int64 // when its log was last seen to be paused
 
 	firing     atomic.Bool // its timers are armed and sent
 	serving    atomic.Bool // it takes calls
