@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
 )
@@ -22,6 +23,9 @@ const (
 	OpHeld // a delivery that outlasts its partition's owner
 	OpCut  // follows a header, where a reclamation began its copies
 	OpSettings
+	OpFreeze // removes a timer, which lives on at a place in a run
+	OpThaw   // a place in a run is a zombie now; what became of its timer is in the same record
+	OpRun    // says of every place in a run whether its timer is frozen there
 )
 
 // PutOverhead is the usual size of a put, less its id, details and payload.
@@ -44,6 +48,12 @@ type Settings struct {
 	Queue   *pb.QueueSettings // nil if it has none
 }
 
+// A RunName is a blob's number, and which of the blob's runs it is.
+type RunName struct {
+	Blob uint64
+	Run  uint32
+}
+
 // An Operation is one decoded item of a record. Its name and slices point into the record.
 type Operation struct {
 	Code     Code
@@ -54,6 +64,9 @@ type Operation struct {
 	Header   Header
 	Held     Held
 	Settings Settings
+	Run      RunName
+	Place    int    // in the run
+	Places   []byte // a bit for each, lowest first
 }
 
 // AppendHeader adds an OpHeader.
@@ -106,6 +119,29 @@ func AppendSettings(b []byte, s Settings) []byte {
 	return appendField(binary.LittleEndian.AppendUint64(append(b, byte(OpSettings)), s.Version), encoded)
 }
 
+// AppendFreeze adds an OpFreeze.
+func AppendFreeze(b []byte, id string, run RunName, place int) []byte {
+	return appendField(appendPlace(append(b, byte(OpFreeze)), run, place), id)
+}
+
+// AppendThaw adds an OpThaw.
+func AppendThaw(b []byte, run RunName, place int) []byte {
+	return appendPlace(append(b, byte(OpThaw)), run, place)
+}
+
+// AppendRun adds an OpRun.
+func AppendRun(b []byte, run RunName, places []byte) []byte {
+	return appendField(appendRunName(append(b, byte(OpRun)), run), places)
+}
+
+func appendRunName(b []byte, run RunName) []byte {
+	return binary.AppendUvarint(binary.LittleEndian.AppendUint64(b, run.Blob), uint64(run.Run))
+}
+
+func appendPlace(b []byte, run RunName, place int) []byte {
+	return binary.AppendUvarint(appendRunName(b, run), uint64(place))
+}
+
 func appendStatus(b []byte, id string, s Status) []byte {
 	b = appendField(b, id)
 	b = binary.LittleEndian.AppendUint64(b, s.Generation)
@@ -143,6 +179,14 @@ func (op *Operation) Decode(b []byte) (rest []byte, err error) {
 		valid = op.readName(&r)
 		op.Held = Held{r.uint64(), r.uint64(), r.uvarint()}
 		valid = valid && op.Held.TimeoutMs <= MaxDurationMs
+	case OpFreeze:
+		valid = op.readPlace(&r) && op.readName(&r)
+	case OpThaw:
+		valid = op.readPlace(&r)
+	case OpRun:
+		valid = op.readRunName(&r)
+		op.Places = r.field()
+		valid = valid && len(op.Places) <= MaxRun/8
 	default:
 		return nil, fmt.Errorf("unknown operation %d", op.Code)
 	}
@@ -155,6 +199,18 @@ func (op *Operation) Decode(b []byte) (rest []byte, err error) {
 func (op *Operation) readName(r *reader) bool {
 	op.Name = View(r.field())
 	return op.Name != "" && len(op.Name) <= MaxName
+}
+
+func (op *Operation) readRunName(r *reader) bool {
+	blob, run := r.uint64(), r.uvarint()
+	op.Run = RunName{blob, uint32(run)}
+	return run <= math.MaxUint32
+}
+
+func (op *Operation) readPlace(r *reader) bool {
+	valid, place := op.readRunName(r), r.uvarint()
+	op.Place = int(place)
+	return valid && place < MaxRun
 }
 
 func (op *Operation) readSettings(r *reader) bool {
@@ -171,6 +227,6 @@ func (op *Operation) readSettings(r *reader) bool {
 func (op *Operation) readStatus(r *reader) bool {
 	s := &op.Status
 	*s = Status{Generation: r.uint64(), Deadline: int64(r.uint64()), Flags: Flags(r.byte()), Details: r.field()}
-	return s.Generation != 0 && (pb.Priority(s.Flags&Priority) <= pb.Priority_PRIORITY_IDLE || s.Flags&Priority == Ended && op.Code == OpPut) &&
+	return s.Generation != 0 && s.Flags.HasPriority() && (s.Flags&Priority != Ended || op.Code == OpPut) &&
 		len(s.Details) <= MaxDetails && (len(s.Details) == 0 || new(Details).Decode(s.Details))
 }

@@ -3,7 +3,11 @@
 // A record is a run of operations. This package does no I/O and knows nothing of the life cycle.
 package record
 
-import "unsafe"
+import (
+	"unsafe"
+
+	pb "github.com/timerd/timerd/api/timerd/v1"
+)
 
 // Version is the newest format that is read, and the one that is written.
 const Version = 2
@@ -13,6 +17,7 @@ const (
 	MaxName    = 1<<10 - 1
 	MaxPayload = 1<<22 - 1
 	MaxDetails = 1<<16 - 1
+	MaxRun     = 1 << 16 // timers
 	// MaxDurationMs is 100 years.
 	MaxDurationMs = 36_525 * 24 * 3600 * 1000
 )
@@ -38,6 +43,11 @@ const (
 	Dead     Flags = 1 << 6
 	Stopped  Flags = 1 << 7 // a Stop came too late, so this firing is the last
 )
+
+// HasPriority reports whether the lowest bits are one of the API's priorities, or Ended.
+func (f Flags) HasPriority() bool {
+	return pb.Priority(f&Priority) <= pb.Priority_PRIORITY_IDLE || f&Priority == Ended
+}
 
 // View reads b as a string without copying it.
 func View(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

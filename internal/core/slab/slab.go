@@ -162,20 +162,32 @@ func (s *Slab[T]) HasRoom(n int) bool { return len(s.classes[s.classOf(Width(n))
 // Reserved is the number of elements in memory, in use or not.
 func (s *Slab[T]) Reserved() int { return s.reserved }
 
+// Used is the number of elements in cells that are in use.
+func (s *Slab[T]) Used() int { return s.used }
+
 // Sparse reports whether most of the slab has fallen out of use since the last Drain.
 func (s *Slab[T]) Sparse() bool {
 	return s.reserved > 2*s.used+tolerated/s.elementSize() && s.freed > s.reserved/4
 }
 
-// Drain closes every chunk that is at most half full to Alloc. The caller then
-// moves each cell that is Draining, and calls EndDrain.
-func (s *Slab[T]) Drain() {
-	for i := range s.chunks {
-		if c := &s.chunks[i]; c.used > 0 && c.used <= c.size/2 {
-			s.shut(uint32(i))
-			c.draining = true
+// Drain closes to Alloc as many of the emptiest chunks as the others have room for. The caller
+// then moves each cell that is Draining, and calls EndDrain. It reports whether there are any.
+func (s *Slab[T]) Drain() (draining bool) {
+	for k := range s.classes {
+		emptiest, spare := slices.Clone(s.classes[k].open), 0
+		slices.SortFunc(emptiest, func(a, b uint32) int { return int(s.chunks[a].used) - int(s.chunks[b].used) })
+		for _, number := range emptiest {
+			spare += int(s.chunks[number].size - s.chunks[number].used)
+		}
+		for _, number := range emptiest {
+			// A chunk that is at most half full is worth moving to a new, smaller one.
+			if c := &s.chunks[number]; c.used > 0 && (int(c.size) <= spare || c.used <= c.size/2) {
+				s.shut(number)
+				c.draining, draining, spare = true, true, spare-int(c.size)
+			}
 		}
 	}
+	return draining
 }
 
 // Draining reports whether a cell should be moved.

@@ -1,0 +1,146 @@
+package frozen
+
+import (
+	"cmp"
+	"encoding/binary"
+	"slices"
+)
+
+const (
+	// A run is thawed whole when its first timer is due, and other blobs have runs for the same times.
+	// Cutting each lane in this many keeps all that is thawed early to a small share of what is frozen.
+	runsPerLane = 128
+	// maxRunBytes is about a millisecond's work to thaw, and fewer than record.MaxRun timers.
+	maxRunBytes = 512 << 10
+	// A lane with less than this share of a run is not worth the memory that a run takes.
+	leastShareOfRun = 16
+
+	placeBits = 24
+)
+
+// A Builder makes blobs. It can be used again, with the same memory, after Build.
+type Builder struct {
+	// RunBytes is the least size at which a run is cut.
+	RunBytes int
+
+	items  []byte // encoded, in the order of Add
+	lanes  []lane
+	laneAt map[laneName]int
+	last   int // the lane of the last Add
+
+	blob, directory, keys []byte
+	order                 []uint64
+}
+
+type laneName struct {
+	queue string
+	Lane
+}
+
+type lane struct {
+	laneName
+	timers []added
+	bytes  int
+}
+
+type added struct {
+	due          int64
+	rank         uint64
+	key          Key
+	offset, size uint32 // in items
+}
+
+// Size is about how large the blob would be now.
+func (b *Builder) Size() int { return len(b.items) }
+
+// Add copies a timer, which is due at a time on its lane's clock. Those due together are in order of rank.
+func (b *Builder) Add(queue string, l Lane, key Key, due int64, rank uint64, t *Timer) {
+	if name := (laneName{queue, l}); len(b.lanes) == 0 || b.lanes[b.last].laneName != name {
+		b.turnTo(name)
+	}
+	start, to := len(b.items), &b.lanes[b.last]
+	b.items = appendItem(b.items, key.Hash(), t)
+	to.timers = append(to.timers, added{due, rank, key, uint32(start), uint32(len(b.items) - start)})
+	to.bytes += len(b.items) - start
+}
+
+func (b *Builder) turnTo(name laneName) {
+	var known bool
+	if b.last, known = b.laneAt[name]; known {
+		return
+	}
+	if b.laneAt == nil {
+		b.laneAt = map[laneName]int{}
+	}
+	b.last, b.laneAt[name] = len(b.lanes), len(b.lanes)
+	b.lanes = slices.Grow(b.lanes, 1)[:b.last+1]
+	b.lanes[b.last] = lane{laneName: name, timers: b.lanes[b.last].timers[:0]}
+}
+
+// Build returns a blob of the timers that were added, less those of lanes with too few, or nil
+// if that leaves none. The blob is good until the next Build.
+func (b *Builder) Build(number uint64) []byte {
+	b.blob = append(b.blob[:0], make([]byte, HeaderSize)...)
+	b.directory = append(b.directory[:0], 0, 0, 0, 0)
+	for i := range b.lanes {
+		if l := &b.lanes[i]; l.bytes >= b.RunBytes/leastShareOfRun {
+			b.addLane(number, l)
+		}
+	}
+	b.items, b.lanes = b.items[:0], b.lanes[:0]
+	clear(b.laneAt)
+	offset := len(b.blob)
+	if offset == HeaderSize {
+		return nil
+	}
+	binary.LittleEndian.PutUint32(b.directory, checksum(number, uint32(offset), b.directory[4:]))
+	b.blob = append(b.blob, b.directory...)
+	putHeader(b.blob, number, offset)
+	return b.blob
+}
+
+func (b *Builder) addLane(number uint64, l *lane) {
+	slices.SortFunc(l.timers, func(a, b added) int {
+		if a.due != b.due {
+			return cmp.Compare(a.due, b.due)
+		}
+		return cmp.Compare(a.rank, b.rank)
+	})
+	runBytes := min(max(l.bytes/runsPerLane, b.RunBytes), maxRunBytes)
+	for rest := l.timers; len(rest) > 0; {
+		n := 0
+		for size := 0; n < len(rest) && size <= runBytes; n++ {
+			size += int(rest[n].size)
+		}
+		b.addRun(number, l.laneName, rest[:n])
+		rest = rest[n:]
+	}
+}
+
+// addRun takes timers in the order in which they are due.
+func (b *Builder) addRun(number uint64, name laneName, timers []added) {
+	r := Run{Lane: name.Lane, First: timers[0].due, FirstRank: timers[0].rank, Last: timers[len(timers)-1].due}
+	b.order, b.keys = b.order[:0], b.keys[:0]
+	for i, t := range timers {
+		b.order = append(b.order, uint64(t.key)<<placeBits|uint64(i))
+	}
+	slices.Sort(b.order)
+	var start int
+	var previous uint32
+	for place, sorted := range b.order {
+		t := &timers[sorted%(1<<placeBits)]
+		if hash := t.key.Hash(); place == 0 || len(b.blob)-start+int(t.size) > blockTarget && hash != previous {
+			start = len(b.blob)
+			r.blocks = append(r.blocks, fence{hash, uint32(start)})
+			b.blob = binary.LittleEndian.AppendUint16(append(b.blob, 0, 0, 0, 0), uint16(place))
+		}
+		b.blob = append(b.blob, b.items[t.offset:][:t.size]...)
+		b.keys, previous = appendListed(b.keys, t.key, int(t.size)), t.key.Hash()
+	}
+	r.end = uint32(len(b.blob))
+	for i := range r.blocks {
+		offset, size := r.BlockRange(i)
+		binary.LittleEndian.PutUint32(b.blob[offset:], checksum(number, uint32(offset), b.blob[offset+4:offset+size]))
+	}
+	b.directory = (&Listing{r, name.queue, b.keys}).appendTo(b.directory)
+}
