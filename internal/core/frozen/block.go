@@ -3,6 +3,7 @@ package frozen
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"slices"
 
 	"github.com/timerd/timerd/internal/core/record"
 )
@@ -47,7 +48,7 @@ type Item struct {
 func (it *Item) Decode(t *Timer) error {
 	var op record.Operation
 	if rest, err := op.Decode(it.bytes[1:]); err != nil || len(rest) > 0 || op.Code != record.OpPut {
-		return errMalformed
+		return ErrDamaged
 	}
 	*t = Timer{op.Name, op.Status, op.Payload, it.bytes[0]}
 	return nil
@@ -70,7 +71,7 @@ func (r *Run) OpenBlock(blob uint64, i int, b []byte) (Block, error) {
 		size, end = size+it.Size, it.Place+1
 	}
 	if size != len(block.items) || end > r.Timers {
-		return Block{}, errMalformed
+		return Block{}, ErrDamaged
 	}
 	return block, nil
 }
@@ -89,3 +90,9 @@ func (b Block) Items(yield func(Item) bool) {
 		rest = rest[size:]
 	}
 }
+
+// Size is about the memory that b takes.
+func (b Block) Size() int { return len(b.items) }
+
+// Clone returns a Block with memory of its own.
+func (b Block) Clone() Block { return Block{b.first, slices.Clone(b.items)} }

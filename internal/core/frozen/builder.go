@@ -53,6 +53,13 @@ type added struct {
 // Size is about how large the blob would be now.
 func (b *Builder) Size() int { return len(b.items) }
 
+// Prepare takes the memory for about so many more timers of the last lane, so that Add is quick.
+func (b *Builder) Prepare(timers, bytes int) {
+	if b.items = slices.Grow(b.items, bytes); len(b.lanes) > 0 {
+		b.lanes[b.last].timers = slices.Grow(b.lanes[b.last].timers, timers)
+	}
+}
+
 // Add copies a timer, which is due at a time on its lane's clock. Those due together are in order of rank.
 func (b *Builder) Add(queue string, l Lane, key Key, due int64, rank uint64, t *Timer) {
 	if name := (laneName{queue, l}); len(b.lanes) == 0 || b.lanes[b.last].laneName != name {

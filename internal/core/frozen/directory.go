@@ -131,7 +131,7 @@ func ReadDirectory(blob uint64, offset int, b []byte) (listings []Listing, err e
 	for b = b[4:]; len(b) > 0; {
 		var l Listing
 		if b = l.decode(b); !l.valid(start) || int(l.end) > offset {
-			return nil, errMalformed
+			return nil, ErrDamaged
 		}
 		listings, start = append(listings, l), l.end
 	}

@@ -10,9 +10,7 @@ package frozen
 import "errors"
 
 // ErrDamaged is for bytes that are not what was written.
-var ErrDamaged = errors.New("it does not match its checksum")
-
-var errMalformed = errors.New("it is malformed")
+var ErrDamaged = errors.New("its bytes are not those that were written")
 
 // checkBits make a Key longer than a hash. With them, a new id is mistaken
 // for one of 35 million frozen ones, which costs a read, once in 2,000 times.

@@ -45,6 +45,7 @@ type Index struct {
 	directory []*leaf
 	len       int
 	leafBytes int
+	freeBytes int // in leaves, for entries to come
 }
 
 // A leaf keeps the last byte of each hash apart, as its tag. A search reads the tags, and little else.
@@ -66,6 +67,9 @@ func (x *Index) Len() int { return x.len }
 
 // Bytes is the memory that it takes.
 func (x *Index) Bytes() int { return x.leafBytes + 8*len(x.directory) }
+
+// Used is Bytes without the room that it has for more entries.
+func (x *Index) Used() int { return x.Bytes() - x.freeBytes }
 
 // Find yields the entries with a hash.
 func (x *Index) Find(hash uint32) iter.Seq[Entry] {
@@ -96,7 +100,7 @@ func (x *Index) Insert(e Entry) {
 	if l.len == l.cap {
 		x.resize(l, int(l.len))
 	}
-	l.add(e)
+	x.add(l, e)
 	x.len++
 }
 
@@ -109,9 +113,10 @@ func (x *Index) Delete(e Entry) {
 	}
 	l.set(i, l.at(int(l.len)-1))
 	l.len--
+	x.freeBytes += l.entrySize()
 	if x.len--; x.len == 0 {
 		x.Clear()
-	} else if l.len < l.cap/2-8 {
+	} else if l.len < l.cap*3/4-8 {
 		x.resize(l, int(l.len))
 	}
 }
@@ -198,9 +203,10 @@ func (x *Index) split(l *leaf, room int) {
 	}
 	for i := range int(l.len) {
 		e := l.at(i)
-		x.leafOf(e.Key().Hash()).add(e)
+		x.add(x.leafOf(e.Key().Hash()), e)
 	}
 	x.leafBytes -= leafCost + cap(l.data)
+	x.freeBytes -= cap(l.data) - int(l.len)*l.entrySize()
 }
 
 func (x *Index) newLeaf(prefix uint32, depth uint8, entries int) *leaf {
@@ -212,13 +218,22 @@ func (x *Index) newLeaf(prefix uint32, depth uint8, entries int) *leaf {
 
 // resize leaves room for a few more entries than it is given: at least 8, which lets at read whole words.
 func (x *Index) resize(l *leaf, entries int) {
-	old, size := *l, int(l.width)+1
+	old, size := *l, l.entrySize()
 	l.data = slices.Grow([]byte(nil), (entries+8)*size) // the capacity shows what the allocator really set aside
 	l.data, l.cap = l.data[:cap(l.data)], int32(cap(l.data)/size)
 	copy(l.data, old.data[:int(old.len)*int(old.width)])
 	copy(l.tags(), old.tags())
 	x.leafBytes += cap(l.data) - cap(old.data)
+	x.freeBytes += cap(l.data) - cap(old.data)
 }
+
+func (x *Index) add(l *leaf, e Entry) {
+	l.len++
+	l.set(int(l.len)-1, e)
+	x.freeBytes -= l.entrySize()
+}
+
+func (l *leaf) entrySize() int { return int(l.width) + 1 }
 
 func (l *leaf) end() uint64 { return uint64(l.prefix) + 1<<(32-l.depth) }
 
@@ -244,9 +259,4 @@ func (l *leaf) set(i int, e Entry) {
 	binary.LittleEndian.PutUint64(rest[:], uint64(hash>>8)<<lowBits|uint64(e)&lowMask)
 	copy(l.data[i*int(l.width):], rest[:l.width])
 	l.tags()[i] = byte(hash)
-}
-
-func (l *leaf) add(e Entry) {
-	l.len++
-	l.set(int(l.len)-1, e)
 }

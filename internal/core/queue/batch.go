@@ -33,19 +33,23 @@ func (n *Node) Apply(req *pb.BatchRequest, resp *pb.BatchResponse) Commit {
 	return tx.end()
 }
 
-// call is eachTarget for a client's call. It returns the places of the targets that it had to pass over.
-func (tx *txn) call(targets []target, visit func(i int, k *key)) (skipped []int) {
+// call is eachTarget for a client's call. It returns why it had to pass over some targets, by their places.
+func (tx *txn) call(targets []target, visit func(i int, k *key)) (skipped map[int]*refusal.Error) {
 	tx.generations = generationBlock{size: len(targets)}
-	tx.eachTarget(targets, func(i int, k *key) {
+	skipped = tx.eachTarget(targets, func(i int, k *key) {
 		tx.generations.item = i
 		tx.draftFor(k.p).reported = true
-		visit(i, k)
-		targets[i].p = nil
+		if visit(i, k); !tx.plan.puttingOff {
+			targets[i].p = nil
+		}
 	})
 	tx.generations = generationBlock{}
 	for i := range targets {
-		if targets[i].p != nil {
-			skipped = append(skipped, i)
+		if targets[i].p != nil && skipped[i] == nil {
+			if skipped == nil {
+				skipped = map[int]*refusal.Error{}
+			}
+			skipped[i] = refusal.NotServing
 		}
 	}
 	clear(targets)
@@ -54,11 +58,10 @@ func (tx *txn) call(targets []target, visit func(i int, k *key)) (skipped []int)
 
 // withTimer is call for one timer.
 func (tx *txn) withTimer(queue, id string, visit func(*key)) *refusal.Error {
-	tx.targets = append(tx.targets[:0], tx.n.targetOf(queue, id))
-	if tx.targets[0].p == nil || len(tx.call(tx.targets, func(_ int, k *key) { visit(k) })) > 0 {
+	if tx.targets = append(tx.targets[:0], tx.n.targetOf(queue, id)); tx.targets[0].p == nil {
 		return refusal.NotServing
 	}
-	return nil
+	return tx.call(tx.targets, func(_ int, k *key) { visit(k) })[0]
 }
 
 // aTimer is an item that is about one timer.
@@ -87,12 +90,14 @@ func applyList[Item aTimer, Answer any](tx *txn, resp *pb.BatchResponse, list ba
 			tx.targets = append(tx.targets, t)
 		}
 		skipped := tx.call(tx.targets, func(i int, k *key) {
-			if err := apply(tx, k, items[start+i], answers[start+i]); err != nil {
+			if err := apply(tx, k, items[start+i], answers[start+i]); err == errAwaitRoom {
+				tx.awaitRoom(k)
+			} else if err != nil {
 				fail(i, err)
 			}
 		})
-		for _, i := range skipped {
-			fail(i, refusal.NotServing)
+		for i, err := range skipped {
+			fail(i, err)
 		}
 	}
 	slices.SortFunc(resp.Errors[earlier:], func(a, b *pb.Error) int { return cmp.Compare(a.Index, b.Index) })
@@ -127,9 +132,14 @@ func applyReceipts[Item manyReceipts, Answer any, AnswerPtr interface {
 			}
 			var verdicts [window]verdict
 			applied := 0
-			tx.call(tx.targets, func(i int, k *key) { verdicts[i], applied = apply(tx, k, receipts[i], item), applied+1 })
-			if applied < len(receipts) { // its partition has just stopped, and the others stand
+			skipped := tx.call(tx.targets, func(i int, k *key) { verdicts[i], applied = apply(tx, k, receipts[i], item), applied+1 })
+			if applied < len(receipts) { // its partition has just stopped or could not be read, and the others stand
 				err = refusal.OutcomeUnknown
+			}
+			for _, why := range skipped {
+				if why.Reason == pb.ReasonDamaged { // trying again would not help
+					err = why
+				}
 			}
 			for i, r := range receipts {
 				if verdicts[i] != good {

@@ -74,6 +74,23 @@ func (tx *txn) withClaimed(w *Watcher, f func(*key)) {
 	})
 }
 
+// thawClaimed brings back the timers that have watchers of their own, in a partition that has just been loaded.
+func (n *Node) thawClaimed(p *partition) {
+	var targets []target
+	for _, q := range n.allQueues() {
+		q.mu.Lock()
+		for id := range q.claims {
+			if t := n.targetOf(q.name, id); t.p == p {
+				targets = append(targets, t)
+			}
+		}
+		q.mu.Unlock()
+	}
+	tx := n.begin()
+	defer tx.end()
+	tx.eachTarget(targets, func(int, *key) {}) // a claimed timer that is looked up stays resident
+}
+
 // takeClaimed is take for the watcher of an id.
 func (tx *txn) takeClaimed(w *Watcher, d *Delivery) {
 	q := w.q

@@ -103,23 +103,30 @@ func (p *partition) maybeLogClock(n *Node) {
 	p.loggedOffset.Store(offset)
 }
 
-// join starts a replayed partition's log time and numbers. It returns, in log
-// time and in wall time, the latest deadline that an earlier owner may have sent.
-func (n *Node) join(p *partition) (sentByLog, sentByWall int64) {
+// mayHaveSent reports whether an earlier owner may have sent a timer. Sending is not logged, so that is whatever was due.
+func (p *partition) mayHaveSent(deadline int64, flags record.Flags) bool {
+	if flags&record.Wall != 0 {
+		return deadline <= p.sentByWall
+	}
+	return deadline <= p.sentByLog && flags&record.Priority != record.Ended
+}
+
+// join starts a replayed partition's log time and numbers.
+func (n *Node) join(p *partition) {
 	n.checkClocks()
 	n.clockMu.Lock()
 	defer n.clockMu.Unlock()
 	now, offset := n.set.Now(), n.offset.Load()
 	p.origin = offset - p.Skew
-	sentByWall = now + offset + int64(n.clockError)
-	sentByLog = sentByWall - p.Skew
+	p.sentByWall = now + offset + int64(n.clockError)
+	p.sentByLog = p.sentByWall - p.Skew
 	// Taken at its word, a clock that is behind the log would delay every timer by
 	// its error, and for good: putting it right counts as a step, which moves no delay.
-	if p.Reached > sentByLog {
+	if p.Reached > p.sentByLog {
 		behind := p.Reached - (now + p.origin)
 		n.log.Warn("the wall clock is behind the journal, so no downtime is counted", "partition", p.number, "by", time.Duration(behind))
-		sentByLog = p.Reached + noteTimeEvery + int64(tick)
-		sentByWall = sentByLog + p.Skew
+		p.sentByLog = p.Reached + noteTimeEvery + int64(tick)
+		p.sentByWall = p.sentByLog + p.Skew
 		p.origin, p.Skew = p.origin+behind, p.Skew-behind
 		p.stepped.Store(true)
 	}
@@ -134,7 +141,6 @@ func (n *Node) join(p *partition) (sentByLog, sentByWall int64) {
 	p.loggedOffset.Store(offset)
 	p.cover(n.takeNumbers(1)) // logs the header
 	n.partitions[p.number].Store(p)
-	return sentByLog, sentByWall
 }
 
 func (n *Node) leave(p *partition) {
@@ -152,6 +158,7 @@ func (n *Node) keepTime(ctx context.Context, p *partition) {
 	noted := n.numbers.Load()
 	n.every(ctx, func() {
 		if p.stepped.Swap(false) {
+			n.wakeThawers()
 			_ = n.scanAll(ctx, p, (*txn).followClock) // fails only with the partition
 		}
 		if p.writer == nil {

@@ -2,34 +2,44 @@ package queue
 
 import "context"
 
-// compact moves timers out of chunks that are mostly free, so that a few
-// survivors do not pin the memory of a peak.
-func (n *Node) compact(ctx context.Context, p *partition) {
+// compact moves timers out of the emptiest chunks of the tables that are worth it, so that a few survivors do
+// not pin the memory of a peak. It reports whether that freed any.
+func (n *Node) compact(ctx context.Context, p *partition, worthIt func(*table) bool, waitForScans bool) (freed bool) {
 	for _, q := range n.allQueues() {
-		if !q.layout.TryLock() { // it is being scanned
-			p.sparse.Store(true)
-			continue
-		}
 		moved := false
 		for _, s := range q.allStripes() {
-			moved = n.compactTable(ctx, s, p) || moved
+			var before, after int64
+			n.withTable(s, p, func(_ *txn, tb *table) {
+				if worthIt(tb) {
+					before = tb.reported.memory
+				}
+			})
+			if before == 0 {
+				continue
+			}
+			if waitForScans {
+				q.layout.Lock()
+			} else if !q.layout.TryLock() {
+				p.sparse.Store(true)
+				break
+			}
+			after, moved = n.compactTable(ctx, s, p), true
+			q.layout.Unlock()
+			freed = freed || after < before
 		}
-		if q.layout.Unlock(); moved {
+		if moved {
 			q.sweepAll() // an entry for a timer's old place would pin that chunk
 		}
 	}
+	return freed
 }
 
-func (n *Node) compactTable(ctx context.Context, s *stripe, p *partition) (sparse bool) {
+// compactTable returns the memory that the table is left with.
+func (n *Node) compactTable(ctx context.Context, s *stripe, p *partition) (memory int64) {
 	n.withTable(s, p, func(_ *txn, tb *table) {
-		if sparse = tb.sparse(); sparse {
-			tb.timers.Drain()
-			tb.bytes.Drain()
-		}
+		tb.timers.Drain()
+		tb.bytes.Drain()
 	})
-	if !sparse {
-		return false
-	}
 	_ = n.scanTable(ctx, s, p, func(tx *txn, k *key) { // fails only with ctx
 		f := &k.t.Value
 		// Moving a flight would take it out of its order of expiry.
@@ -40,6 +50,7 @@ func (n *Node) compactTable(ctx context.Context, s *stripe, p *partition) (spars
 	n.withTable(s, p, func(_ *txn, tb *table) {
 		tb.timers.EndDrain()
 		tb.bytes.EndDrain()
+		memory = tb.reported.memory
 	})
-	return true
+	return memory
 }

@@ -109,19 +109,31 @@ func (n *Node) Submit(ctx context.Context, req *pb.BatchRequest, resp *pb.BatchR
 		if p == nil || p.writer == nil {
 			continue
 		}
-		if p.log.Free() <= 3*p.live.Load()+ampleDisk {
-			needs := diskNeeds(req)
-			if err := p.admit(ctx, needs); err != nil {
-				return nil, err
-			}
-			defer p.disk.admitted.Sub(needs.withCopy())
+		release, err := p.reserveDisk(ctx, func() batchNeeds { return diskNeeds(req) })
+		if err != nil {
+			return nil, err
 		}
-		// Any other failure is the partition's, which the batch itself will meet.
-		if p.writer.Admit(ctx) != nil && ctx.Err() != nil {
-			return nil, errJournalBehind
-		}
+		defer release()
 	}
 	return n.Apply(req, resp), nil
+}
+
+// reserveDisk waits until p's journal can take some work. The caller does that work, and then calls release.
+func (p *partition) reserveDisk(ctx context.Context, needsOf func() batchNeeds) (release func(), _ *refusal.Error) {
+	release = func() {}
+	if p.log.Free() <= 3*p.live.Load()+ampleDisk {
+		needs := needsOf()
+		if err := p.admit(ctx, needs); err != nil {
+			return nil, err
+		}
+		release = func() { p.disk.admitted.Sub(needs.withCopy()) }
+	}
+	// Any other failure is the partition's, which the work itself will meet.
+	if p.writer.Admit(ctx) != nil && ctx.Err() != nil {
+		release()
+		return nil, errJournalBehind
+	}
+	return release, nil
 }
 
 // batchNeeds is about what a batch can write.

@@ -26,7 +26,7 @@ func (q *queue) dispatch(least int) {
 
 // unpromised is how many ready timers no watcher has been called for.
 func (q *queue) unpromised() int {
-	if q.paused.Load() {
+	if q.paused.Load() || q.awaitingThaw {
 		return 0
 	}
 	return min(q.ready.len, q.readyTimers, q.permits()) - q.promised

@@ -114,6 +114,9 @@ func (tx *txn) conclude(k *key, ending pb.Ending) {
 			d.Ending, d.EndedBy = int64(pb.Ending_ENDING_STOPPED), old.EndedBy
 		}
 	}
+	if k.t == tx.loan { // it takes memory that it did not, and is never refused that
+		_ = tx.makeRoom(k, 0, len(tx.encode(&d)))
+	}
 	tx.land(k.table, k.t)
 	tx.put(k, record.Status{
 		Generation: f.generation, Deadline: tx.after(k.p, keepMs).at, Flags: record.Ended | f.flags&record.Sent, Details: tx.encode(&d),

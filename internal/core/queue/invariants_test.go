@@ -26,7 +26,7 @@ func (r *rig) checkInvariants() {
 	r.require(r.n.admitted == admitted, "the node counts %d queues, and has %d", r.n.admitted, admitted)
 	r.require(r.n.numbered.Size() == stripes, "the node has numbered %d stripes, and has %d", r.n.numbered.Size(), stripes)
 	for _, p := range r.n.loaded() {
-		counted := usage{p.memory.Load(), p.live.Load()}
+		counted := usage{memory: p.memory.Load(), logged: p.live.Load()}
 		r.require(counted == byPartition[p], "partition %d counts %+v, and has %+v", p.number, counted, byPartition[p])
 	}
 }
@@ -36,6 +36,7 @@ func (r *rig) checkQueue(q *queue, byPartition map[*partition]usage) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 	}
+	runs := q.matchingRuns(func(*frozenRun) bool { return true })
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	r.require(!q.gone && !q.unused() && q.admitted.Load() && r.n.findQueue(q.name) == q, "queue %q should have gone", q.name)
@@ -43,23 +44,38 @@ func (r *rig) checkQueue(q *queue, byPartition map[*partition]usage) {
 	for t := range r.checkReadyHeaps(q, &q.suspects) {
 		inLine[t] = true
 	}
-	var memory int64
+	var memory, indexed int64
+	use := func(p *partition, u usage) {
+		sum := byPartition[p]
+		byPartition[p] = usage{memory: sum.memory + u.memory, logged: sum.logged + u.logged}
+		memory, indexed = memory+u.memory, indexed+u.indexed
+	}
+	entries := map[*frozenRun]int{}
 	occupied, readyTimers, held := 0, 0, map[*Watcher]int{}
 	for _, s := range q.allStripes() {
 		var counts [ended + 1]int
+		inStore := 0
 		for _, tb := range s.tables {
 			if tb != nil {
 				r.checkTable(tb, &counts, inLine)
-				sum := byPartition[tb.p]
-				byPartition[tb.p] = usage{sum.memory + tb.reported.memory, sum.logged + tb.reported.logged}
-				memory += tb.reported.memory
+				r.checkFrozenIndex(tb, entries)
+				use(tb.p, tb.reported)
+				inStore += tb.frozen.Len()
 			}
 		}
-		r.require(!s.gone && counts == s.counts, "a stripe of %q counts %v, and has %v", q.name, s.counts, counts)
+		r.require(!s.gone && counts == s.counts && inStore == s.frozen, "a stripe of %q counts %v, and has %v", q.name, s.counts, counts)
 		occupied, readyTimers = occupied+min(s.timers(), 1), readyTimers+counts[ready]
 		r.checkFlights(s, held)
 	}
-	r.require(memory == q.memory.Load(), "queue %q counts %d bytes, and has %d", q.name, q.memory.Load(), memory)
+	for _, run := range runs {
+		live := (&loggedRun{places: run.places()}).live()
+		r.require(live > 0 && live == entries[run] && live == int(run.live.Load()), "a run has %d timers, %d entries, and counts %d", live, entries[run], run.live.Load())
+		use(run.blob.p, run.usage())
+		delete(entries, run)
+	}
+	r.require(len(entries) == 0, "the index of %q refers to a run that has gone", q.name)
+	r.require(!r.n.heldUp(q) && !q.awaitingThaw, "the next timer of %q is frozen, and is not being thawed", q.name)
+	r.require(memory == q.memory.Load() && indexed == q.indexed.Load(), "queue %q counts %d bytes, and has %d", q.name, q.memory.Load(), memory)
 	r.require(occupied == q.occupied && readyTimers == q.readyTimers,
 		"queue %q counts %d stripes in use and %d timers ready, and has %d and %d", q.name, q.occupied, q.readyTimers, occupied, readyTimers)
 	r.checkWatchers(q, held)
@@ -98,6 +114,18 @@ func (r *rig) checkTable(tb *table, counts *[ended + 1]int, inLine map[*timer]bo
 	}
 	r.require(history == 0, "the history lacks %d timers", history)
 	r.require(logged == tb.logged && answered == tb.answered && tb.reported == tb.usage(), "a table reports %+v, and has %+v with %d logged", tb.reported, tb.usage(), logged)
+}
+
+// checkFrozenIndex counts a table's entries by their runs.
+func (r *rig) checkFrozenIndex(tb *table, entries map[*frozenRun]int) {
+	var counts [ended + 1]int
+	for e := range tb.frozen.All {
+		run := tb.runOf(e)
+		r.require(run != nil && run.blob.p == tb.p && tb.s.has(e.Key().Hash()), "a frozen timer's entry is in the wrong table")
+		entries[run]++
+		counts[run.state()]++
+	}
+	r.require(counts == tb.frozenCounts, "a table counts %v frozen timers, and has %v", tb.frozenCounts, counts)
 }
 
 // checkReadyHeaps returns the timers that have a current entry.

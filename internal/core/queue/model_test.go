@@ -65,28 +65,43 @@ type lifeModel struct {
 	settings *pb.QueueSettings
 }
 
-func TestTheLifeCycleMatchesAModel(t *testing.T) {
+func TestTheLifeCycleMatchesAModel(t *testing.T) { testLifeCycle(t, Config{}) }
+
+func TestFrozenTimersHaveTheSameLifeCycle(t *testing.T) {
+	testLifeCycle(t, Config{FreezeAt: 1, LogSlack: 1})
+}
+
+func testLifeCycle(t *testing.T, cfg Config) {
 	for seed := *modelSeed; seed < *modelSeed+*modelRuns; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			withRig(t, Config{Partitions: 1 + 3*int(seed%2)}, func(r *rig) {
+			cfg.Partitions = 1 + 3*int(seed%2)
+			withRig(t, cfg, func(r *rig) {
 				m := &lifeModel{rig: r, Rand: rand.New(rand.NewPCG(seed, 0)), timers: map[string]*modelTimer{}, latest: map[string]uint64{},
 					history: map[string]*pb.Timer{}, settings: new(pb.QueueSettings),
 				}
-				for p := range r.n.Partitions() {
-					m.logs = append(m.logs, &recordList{first: 1})
-					m.reload(p)
-				}
-				steps := []func(){
-					m.doSchedule, m.doSchedule, m.doSchedule, m.doReschedule, m.doStop, m.doAck, m.doNack, m.doSnooze, m.doExtend, m.doRelease,
-					m.doSleep, m.doSleep, m.doTake, m.doTake, m.doTake, m.doDrain, m.doWatch, m.doSomethingRare,
-				}
-				for range 1500 {
-					steps[m.IntN(len(steps))]()
-					m.checkInvariants()
-					m.compare()
-				}
+				m.run()
+				c, _ := r.n.Counts()
+				r.require(cfg.FreezeAt == 0 || c.Frozen > 100 && c.Thawed > 100 && c.Reclamations > 0, "too little was frozen, thawed or reclaimed: %+v", c)
 			})
 		})
+	}
+}
+
+func (m *lifeModel) run() {
+	for p := range m.n.Partitions() {
+		m.logs = append(m.logs, &recordList{first: 1})
+		m.reload(p)
+	}
+	steps := []func(){
+		m.doSchedule, m.doSchedule, m.doSchedule, m.doReschedule, m.doStop, m.doAck, m.doNack, m.doSnooze, m.doExtend, m.doRelease,
+		m.doSleep, m.doSleep, m.doTake, m.doTake, m.doTake, m.doDrain, m.doWatch, m.doSomethingRare,
+	}
+	for range 1500 {
+		if steps[m.IntN(len(steps))](); m.IntN(3) == 0 {
+			m.n.freezer.wake()
+		}
+		m.checkInvariants()
+		m.compare()
 	}
 }
 
@@ -602,17 +617,12 @@ func (m *lifeModel) compare() {
 	// Not through Stats, whose tidying of the ready heaps would hide stale entries from the test.
 	var counted [ended + 1]int
 	if q := m.n.findQueue(m.queue); q != nil {
-		for _, s := range q.allStripes() {
-			s.mu.Lock()
-			for state, count := range s.counts {
-				counted[state] += count
-			}
-			s.mu.Unlock()
-		}
+		tx := m.n.begin()
+		counted, _ = tx.countsOf(q, new(pb.QueueStats))
+		tx.end()
 	}
 	q := m.n.lockQueue(m.queue)
 	defer m.n.unlockQueue(q)
-	counts[absent] = -len(m.timers) - len(m.history)
 	m.require(counted == counts, "the counts are %v, want %v", counted, counts)
 	promised := 0
 	for _, w := range m.watchers {

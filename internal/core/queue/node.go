@@ -9,6 +9,7 @@ import (
 
 	"github.com/puzpuzpuz/xsync/v4"
 	"go.uber.org/atomic"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/timerd/timerd/internal/core/limit"
 	"github.com/timerd/timerd/internal/refusal"
@@ -27,6 +28,8 @@ type Config struct {
 	ClockError time.Duration
 	// LogSlack is how many bytes the logs may hold beyond twice their live data; 32 MiB if zero.
 	LogSlack int64
+	// FreezeAt is the memory at which timers begin to be frozen; two thirds of the limit if zero.
+	FreezeAt int64
 	// KeepEnded is how long queues remember ended timers, unless their settings say.
 	KeepEnded time.Duration
 	// Borrow calls Lend on the node that is a queue's home. If it is nil, that is this one.
@@ -56,11 +59,17 @@ type Node struct {
 
 	stripeBits uint8
 
+	freezer      *freezer
+	thaws        *semaphore.Weighted
+	reading      *semaphore.Weighted // bytes of blocks that calls have in hand
+	recentBlocks recentBlocks
+
 	// Every call reads these, and few write them.
 	partitions []atomic.Pointer[partition]
 	queues     *xsync.Map[string, *queue]
 	numbered   *xsync.Map[uint32, *stripe]
 	memory     atomic.Int64
+	indexed    atomic.Int64
 	setAside   atomic.Int64
 	forgotten  atomic.Uint64 // the highest floor of any table that has been closed
 
@@ -99,6 +108,8 @@ func New(cfg Config) *Node {
 		numbered:        xsync.NewMap[uint32, *stripe](),
 		stripeBits:      stripeBitsFor(len(cfg.Set.Stats())),
 	}
+	n.freezer, n.thaws, n.reading = newFreezer(n, cfg.FreezeAt), semaphore.NewWeighted(maxThaws), semaphore.NewWeighted(readingBytes)
+	n.recentBlocks.byRun, n.recentBlocks.limit = xsync.NewMap[*frozenRun, recentBlock](), min(n.share(recentListShare), 256<<20)
 	if n.wall == nil {
 		n.wall = time.Now
 	}
@@ -114,9 +125,17 @@ func New(cfg Config) *Node {
 	n.pulse.Store(n.set.Now())
 	n.stalled.Store(noOutage)
 	n.group = shard.NewGroup(n.set, n.due)
-	pulse := n.set.Every(tick, n.checkClocks)
+	pulse := n.set.Every(tick, n.onTick)
 	n.stopPulse = func() { pulse.Stop() }
 	return n
+}
+
+func (n *Node) onTick() {
+	n.checkClocks()
+	n.recentBlocks.age()
+	if n.memory.Load()+n.setAside.Load() > n.freezer.at {
+		n.freezer.wake()
+	}
 }
 
 // Close commits what it can and stops using the logs. The caller then closes them and the Set.

@@ -103,7 +103,7 @@ func (n *Node) restoreFlights(firings heldFirings) (holders []*Watcher) {
 		timeoutMs uint64
 	}
 	byTimeout := map[alike]*Watcher{}
-	tx.eachTarget(firings.targets, func(i int, k *key) {
+	tx.eachResident(firings.targets, func(i int, k *key) {
 		held, q := firings.held[i], k.s.q
 		if k.t == nil || k.t.Value.generation != held.Generation || k.t.Value.state() != pending {
 			return

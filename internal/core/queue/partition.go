@@ -6,10 +6,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/zeebo/xxh3"
 	"go.uber.org/atomic"
 
+	"github.com/timerd/timerd/internal/core/frozen"
 	"github.com/timerd/timerd/internal/core/record"
 	"github.com/timerd/timerd/internal/store/journal"
 )
@@ -21,12 +21,16 @@ const handOverTimeout = 2 * time.Second
 type partition struct {
 	number int
 	log    journal.Log
+	ctx    context.Context // ends when it halts
+	cancel context.CancelFunc
+	blobs  blobSet
 	// These are set after replay, before anything but the loader uses the partition.
 	writer *journal.Writer // nil without a journal
 	origin int64           // log time minus engine time
 	floor  uint64          // earlier owners may have used the numbers up to this
-	cancel context.CancelFunc
-	upkeep sync.WaitGroup
+	// The latest deadlines that an earlier owner may have sent, in log time and in wall time.
+	sentByLog, sentByWall int64
+	upkeep                sync.WaitGroup
 
 	mu sync.Mutex // guards header, whose seed never changes, and orders its copies in the log
 	record.Header
@@ -65,6 +69,7 @@ func PartitionOf(queue, id string, partitions int) int {
 func (n *Node) Load(ctx context.Context, number int, log journal.Log) (err error) {
 	started := time.Now()
 	p := &partition{number: number, log: log, Header: record.Header{Seed: rand.Uint64()}}
+	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.recovered.Store(noOutage)
 	defer func() {
 		if err != nil {
@@ -74,27 +79,30 @@ func (n *Node) Load(ctx context.Context, number int, log journal.Log) (err error
 	}()
 	var holders []*Watcher
 	if log != nil {
-		last, held, err := n.replay(ctx, p, log)
+		r, err := n.replay(ctx, p, log)
+		if err == nil {
+			err = n.loadBlobs(ctx, p, r.runs.byName)
+		}
 		if err != nil {
 			return err
 		}
-		p.writer = journal.NewWriter(log, last, func(err error) { n.fail(p, err) })
-		holders = n.restoreFlights(held)
+		p.writer = journal.NewWriter(log, r.last, func(err error) { n.fail(p, err) })
+		holders = n.restoreFlights(r.held)
 		n.eachTable(p, (*table).sortHistory)
 	}
 
-	sentByLog, sentByWall := n.join(p)
+	n.join(p)
 	// Replay may have seen records that were never confirmed. This commit confirms them.
 	if log != nil {
 		if err := p.writer.Wait(ctx, p.tail()); err != nil {
 			return err
 		}
 	}
+	n.lineUpRuns(p)
 	p.firing.Store(true)
 	var graceful atomic.Bool
 	err = n.scanAllAtOnce(ctx, p, func(tx *txn, k *key) {
-		// Sending is not logged, so whatever was due may have been sent.
-		if f := &k.t.Value; !f.ended() && (f.has(record.Wall) && f.deadline <= sentByWall || !f.has(record.Wall) && f.deadline <= sentByLog) {
+		if f := &k.t.Value; p.mayHaveSent(f.deadline, f.flags) {
 			f.flags |= record.Sent
 		}
 		if k.hasGrace() {
@@ -111,6 +119,8 @@ func (n *Node) Load(ctx context.Context, number int, log journal.Log) (err error
 	p.serving.Store(true)
 	n.startTimeouts(holders)
 	signal(n.webhooksChanged)
+	n.wakeThawers()
+	n.thawClaimed(p)
 	if graceful.Load() {
 		err = n.scanAllAtOnce(ctx, p, func(tx *txn, k *key) {
 			if k.hasGrace() {
@@ -122,19 +132,18 @@ func (n *Node) Load(ctx context.Context, number int, log journal.Log) (err error
 		return err
 	}
 
-	upkeep, cancel := context.WithCancel(context.Background())
-	p.cancel = cancel
-	p.upkeep.Go(func() { n.keepSpace(upkeep, p) })
-	p.upkeep.Go(func() { n.keepTime(upkeep, p) })
+	p.upkeep.Go(func() { n.keepSpace(p.ctx, p) })
+	p.upkeep.Go(func() { n.keepTime(p.ctx, p) })
 	if log != nil {
-		p.upkeep.Go(func() { n.keepDisk(upkeep, p) })
-		timers := 0
-		n.eachTable(p, func(tb *table) { timers += tb.index.Len() })
-		n.log.Info("recovered", "partition", number, "timers", timers, "bytes_read", p.written.Load(), "took", time.Since(started))
+		p.upkeep.Go(func() { n.keepDisk(p.ctx, p) })
+		p.upkeep.Go(func() { n.keepBlobs(p.ctx, p) })
+		resident, inStore := 0, 0
+		n.eachTable(p, func(tb *table) { resident, inStore = resident+tb.index.Len(), inStore+tb.frozen.Len() })
+		n.log.Info("recovered", "partition", number, "timers", resident+inStore, "frozen", inStore, "bytes_read", p.written.Load(), "took", time.Since(started))
 	}
 	if used := n.memory.Load(); used > n.limits.Memory {
-		n.log.Warn("the timers take more memory than --max-memory allows; all are kept, but new ones are refused until enough have gone",
-			"memory", humanize.IBytes(uint64(used)), "max_memory", humanize.IBytes(uint64(n.limits.Memory)))
+		n.log.Warn("the timers take more memory than --max-memory allows; all are kept, and new ones wait until enough have been frozen",
+			"memory", inBytes(used), "max_memory", inBytes(n.limits.Memory))
 	}
 	return nil
 }
@@ -150,12 +159,14 @@ func (n *Node) Drop(number int) {
 // halt ends all use of a partition's log.
 func (n *Node) halt(p *partition) {
 	p.serving.Store(false)
-	if p.cancel != nil {
+	if p.ctx.Err() == nil {
 		p.cancel()
+		p.upkeep.Wait()
+		p.blobs.inUse.Lock() // for good
 	}
-	p.upkeep.Wait()
 	p.firing.Store(false)
 	p.halted.Store(true)
+	n.wakeThawers()
 	signal(n.webhooksChanged)
 	n.leave(p)
 	// Whoever saw the partition serving holds a stripe's or a queue's lock until it has logged.
@@ -191,6 +202,11 @@ func (n *Node) unload(p *partition) {
 		n.setState(q, p, queueState{})
 		n.unlockQueue(q)
 	}
+	for _, b := range p.allBlobs() {
+		for _, r := range b.runs {
+			r.retire()
+		}
+	}
 }
 
 func (n *Node) eachTable(p *partition, f func(*table)) {
@@ -211,12 +227,16 @@ func (n *Node) fail(p *partition, err error) {
 func (n *Node) keepSpace(ctx context.Context, p *partition) {
 	n.every(ctx, func() {
 		if p.sparse.Swap(false) {
-			n.compact(ctx, p)
+			n.compact(ctx, p, (*table).sparse, false)
 		}
 	})
 }
 
 func (p *partition) hashOf(id string) uint32 { return uint32(xxh3.HashStringSeed(id, p.Seed)) }
+
+func (p *partition) frozenKeyOf(id string) frozen.Key {
+	return frozen.KeyOf(xxh3.HashStringSeed(id, p.Seed))
+}
 
 func (p *partition) append(parts ...[]byte) uint64 {
 	size := 0

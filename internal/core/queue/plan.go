@@ -18,6 +18,11 @@ type plan struct {
 	items   []int32
 	stripes [stride]*stripe
 
+	// Visits that have to wait for something with no lock held.
+	puttingOff bool // the one in progress
+	anyPutOff  bool
+	putOff     hashSet
+
 	// The queues that have been seen, so that a queue that splits or is retired meanwhile still has one set of groups.
 	last   planned
 	queues map[string]planned
@@ -143,9 +148,9 @@ func (n *Node) targetOf(queue, id string) target {
 	return target{queue, id, p, p.hashOf(id)}
 }
 
-// eachTarget looks each target up, and calls visit with its stripe locked. Those of one
+// eachResident looks each target up in memory, and calls visit with its stripe locked. Those of one
 // timer are visited in order, and those whose partition has halted are passed over.
-func (tx *txn) eachTarget(targets []target, visit func(i int, k *key)) {
+func (tx *txn) eachResident(targets []target, visit func(i int, k *key)) {
 	pl := &tx.plan
 	add := func(i int32) {
 		if t := &targets[i]; t.p != nil {
@@ -158,6 +163,7 @@ func (tx *txn) eachTarget(targets []target, visit func(i int, k *key)) {
 		add(i)
 	}
 	for {
+		var later []int32
 		missed := tx.carryOut(func(items []int32, stripes []*stripe) {
 			keys := tx.keys[:len(items)]
 			for i, item := range items {
@@ -170,11 +176,17 @@ func (tx *txn) eachTarget(targets []target, visit func(i int, k *key)) {
 			for i, item := range items {
 				if k := &keys[i]; k.table != nil {
 					k.confirm(visited.add(k.hash))
-					visit(int(item), k)
+					if visit(int(item), k); pl.puttingOff {
+						pl.puttingOff, later = false, append(later, item)
+					}
 				}
 			}
 			clear(keys)
 		})
+		if len(later) > 0 {
+			tx.catchUp()
+			missed = append(missed, later...)
+		}
 		if pl.reset(len(targets)); len(missed) == 0 {
 			return
 		}
@@ -183,4 +195,21 @@ func (tx *txn) eachTarget(targets []target, visit func(i int, k *key)) {
 			add(i)
 		}
 	}
+}
+
+// putOff has k visited again, once tx has read the blocks that it wants and got the room that it awaits.
+func (tx *txn) putOff(k *key) {
+	tx.plan.puttingOff, tx.plan.anyPutOff = true, true
+	tx.plan.putOff.add(k.hash)
+}
+
+// follows reports whether an earlier visit to k's timer may have been put off, so that this one must be too.
+func (tx *txn) follows(k *key) bool { return tx.plan.anyPutOff && tx.plan.putOff.has(k.hash) }
+
+func (tx *txn) catchUp() {
+	tx.plan.anyPutOff, tx.plan.putOff = false, hashSet{}
+	tx.news.flush()
+	tx.dropBlocks()
+	tx.findRoom()
+	tx.fetchBlocks(nil)
 }

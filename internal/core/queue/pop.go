@@ -18,6 +18,8 @@ type popped struct {
 	priority int
 }
 
+var leastUrgent = waiting{due: math.MaxInt64}
+
 // urgency makes entries of different priorities comparable.
 func (w waiting) urgency(priority int) waiting {
 	w.due += patience[priority]
@@ -29,7 +31,7 @@ type room struct{ entries, bytes int }
 
 // mostUrgent returns the priority whose head is to go next, and the urgency of the best of the others.
 func (r *readyHeaps) mostUrgent() (best int, runnerUp waiting) {
-	urgent := waiting{due: math.MaxInt64}
+	urgent := leastUrgent
 	runnerUp = urgent
 	for p := range r.heaps {
 		if r.heaps[p].Len() == 0 {
@@ -44,13 +46,24 @@ func (r *readyHeaps) mostUrgent() (best int, runnerUp waiting) {
 	return best, runnerUp
 }
 
-// popMany appends the most urgent entries, for sortPopped to put in order, while their timers
-// are sure to fit in so many bytes. With atLeastOne, the first is taken whatever its size.
-func (r *readyHeaps) popMany(to []popped, limit, bytes int, atLeastOne bool) []popped {
+// hasAnyBy reports whether an entry is at least as urgent as last.
+func (r *readyHeaps) hasAnyBy(last waiting) bool {
+	priority, _ := r.mostUrgent()
+	return r.len > 0 && !last.before(r.head(priority).entries[0].urgency(priority))
+}
+
+// popMany appends the most urgent entries as far as until, for sortPopped to put in order, while their
+// timers are sure to fit in so many bytes. With atLeastOne, the first is taken whatever its size.
+func (r *readyHeaps) popMany(to []popped, until waiting, limit, bytes int, atLeastOne bool) []popped {
 	left := room{limit - len(to), bytes}
 	for inBulk := true; r.len > 0 && !r.enough(len(to), limit); {
 		priority, runnerUp := r.mostUrgent()
 		h, head := &r.heaps[priority], r.head(priority)
+		if until.before(head.entries[0].urgency(priority)) {
+			break
+		} else if until.before(runnerUp) {
+			runnerUp = until
+		}
 		if inBulk && len(head.entries) > 1 {
 			var last waiting
 			if last, inBulk = lastThatFits(h, priority, runnerUp, left); inBulk {

@@ -29,7 +29,7 @@ func TestPoppingInBulkGivesTheOrderOfASort(t *testing.T) {
 
 		for tx := new(txn); len(want) > 0; want = want[len(tx.popped):] {
 			limit, bytes := 1+random.IntN(maxTake), random.IntN(2*maxTake*size)
-			tx.popped = heaps.popMany(tx.popped[:0], limit, bytes, true)
+			tx.popped = heaps.popMany(tx.popped[:0], leastUrgent, limit, bytes, true)
 			tx.sortPopped()
 			most := min(len(want), limit, max(bytes/size, 1))
 			least := most

@@ -40,6 +40,26 @@ func (tx *txn) prefetch(keys []key) {
 		}
 	}
 	tx.prefetched = sum
+	if tx.n.indexed.Load() > 0 {
+		tx.prefetchFrozen(keys)
+	}
+}
+
+// prefetchFrozen loads the frozen index's entries for the keys that are not resident, or are about to be frozen.
+func (tx *txn) prefetchFrozen(keys []key) {
+	var tags [stride][]byte
+	for i := range keys {
+		if k := &keys[i]; k.table != nil && k.frozen.Len() > 0 && (k.t == nil || tx.freezing) {
+			tags[i] = k.frozen.Tags(k.hash)
+		}
+	}
+	sum := tx.prefetched
+	for _, t := range tags[:len(keys)] {
+		if n := len(t); n > 0 {
+			sum += t[0] + t[n/3] + t[2*n/3] + t[n-1]
+		}
+	}
+	tx.prefetched = sum
 }
 
 // confirm is find for a key that has been prefetched. Since then any timer may
@@ -55,9 +75,11 @@ func (k *key) confirm(visited bool) {
 // A hashSet can mistake a new hash for one that it has, and never the reverse.
 type hashSet [32]uint64
 
+func (s *hashSet) has(hash uint32) bool { return s[hash/64%uint32(len(s))]>>(hash%64)&1 != 0 }
+
 func (s *hashSet) add(hash uint32) (had bool) {
-	word, bit := &s[hash/64%uint32(len(s))], uint64(1)<<(hash%64)
-	had, *word = *word&bit != 0, *word|bit
+	had = s.has(hash)
+	s[hash/64%uint32(len(s))] |= 1 << (hash % 64)
 	return had
 }
 

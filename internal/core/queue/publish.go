@@ -54,6 +54,7 @@ func (n *news) tell(locked *stripe) {
 		q.sweep(&q.ready, locked)
 		q.sweep(&q.suspects, locked)
 	}
+	q.maybeRefill()
 	q.dispatch(1)
 	clear(n.credits)
 	*n = news{credits: n.credits[:0]}

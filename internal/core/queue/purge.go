@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
@@ -18,28 +19,46 @@ func (n *Node) Purge(ctx context.Context, req *pb.PurgeRequest, partitions []int
 		return 0, refused
 	}
 	var removed uint64
-	var commit Commit
+	w := walk{tx: n.begin(), queue: req.Queue, filter: req.Filter}
+	w.tx.caller = req.Caller
 	for _, p := range served {
-		var err error
-		if q := n.findQueue(req.Queue); q != nil {
-			err = n.scan(ctx, q, p, func(tx *txn, k *key) {
-				if p.serving.Load() && tx.matches(k, req.Filter) {
-					switch removed++; {
-					case req.DryRun:
-					case k.t.Value.ended():
-						tx.remove(k)
-					default:
-						tx.caller = req.Caller
-						tx.cancel(k, pb.Ending_ENDING_PURGED)
-					}
-				}
-			})
-		}
-		if commit.need(p, p.tail()); err != nil || !p.serving.Load() {
-			return removed, refusal.OutcomeUnknown
+		if refused = w.purge(ctx, p, req.DryRun, &removed); refused != nil {
+			break
 		}
 	}
-	return removed, commit.Wait(ctx)
+	commit := w.tx.end()
+	if refused != nil && refused.Reason != pb.ReasonDamaged {
+		return removed, refusal.OutcomeUnknown
+	}
+	return removed, cmp.Or(commit.Wait(ctx), refused)
+}
+
+// purge walks one partition, keeping pace with its journal and with the freezer.
+func (w *walk) purge(ctx context.Context, p *partition, dryRun bool, removed *uint64) *refusal.Error {
+	tx, paced := w.tx, p.written.Load()
+	for w.at = (cursor{partition: p.number}); w.at.partition == p.number; {
+		err := w.step(func(k *key) bool {
+			switch *removed++; {
+			case dryRun:
+			case k.t.Value.ended():
+				tx.remove(k)
+			default:
+				tx.cancel(k, pb.Ending_ENDING_PURGED)
+			}
+			return true
+		})
+		if err != nil {
+			return err
+		}
+		if p.keepPace(ctx, &paced) != nil {
+			return refusal.OutcomeUnknown
+		}
+		if !dryRun && len(w.frozen) > 0 { // they may have become history
+			tx.awaitRoomToThaw()
+		}
+		tx.readClocks()
+	}
+	return nil
 }
 
 // CheckPurge returns the error, if any, that Purge would give on any node.

@@ -26,11 +26,14 @@ type queue struct {
 	resumed  atomic.Pointer[outage]           // the end of the last pause
 	claimed  atomic.Bool                      // claims is not empty
 	memory   atomic.Int64
+	indexed  atomic.Int64
+	frozen   atomic.Pointer[frozenRuns] // nil until a timer is frozen
 
 	ticksGivenUp   atomic.Uint64
 	forgottenEarly atomic.Uint64
 	heldBackUntil  atomic.Int64 // when a limit last kept, or will keep, ready timers from a watcher
 	layout         sync.RWMutex // held by scans to read, and by splitting and compaction to move timers
+	freezing       sync.RWMutex // held to freeze timers, and by a search that must not miss them meanwhile
 
 	mu       sync.Mutex // guards the rest
 	gone     bool
@@ -41,6 +44,10 @@ type queue struct {
 	suspects    readyHeaps
 	suspectWait *shard.Timer // nil unless it is running
 	readyTimers int          // the heaps also have stale entries
+
+	frozenHeads  []*frozenRun // no ready timer may overtake these runs' first
+	awaitingThaw bool         // one would have, so watchers are not called
+	refillBelow  int          // the ready timers at which to wake the thawer
 
 	watchers   map[*Watcher]struct{}
 	claims     map[string][]*Watcher // watchers of a single id
@@ -129,16 +136,35 @@ func (n *Node) admitWithin(q *queue, limit int) *refusal.Error {
 	return nil
 }
 
-// maybeRetire drops q if it has nothing in it. The caller holds no lock, as this waits for all of q's.
-func (n *Node) maybeRetire(q *queue) {
-	stripes := q.allStripes()
-	for _, s := range stripes {
-		s.mu.Lock()
-		defer s.mu.Unlock()
+// withAllStripes calls f with every stripe of q locked, unless q has been retired. The caller holds no lock.
+func (q *queue) withAllStripes(f func([]*stripe)) {
+	for tried := (*[]*stripe)(nil); tried != q.stripes.Load(); {
+		tried = q.stripes.Load()
+		for _, s := range *tried {
+			s.mu.Lock()
+		}
+		done := !(*tried)[0].gone
+		if done {
+			f(*tried)
+		}
+		for _, s := range *tried {
+			s.mu.Unlock()
+		}
+		if done {
+			return
+		}
 	}
+}
+
+// maybeRetire drops q if it has nothing in it. The caller holds no lock.
+func (n *Node) maybeRetire(q *queue) {
+	q.withAllStripes(func(stripes []*stripe) { n.maybeRetireLocked(q, stripes) })
+}
+
+func (n *Node) maybeRetireLocked(q *queue, stripes []*stripe) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if stripes[0].gone || !q.unused() {
+	if !q.unused() {
 		return
 	}
 	q.gone = true

@@ -83,8 +83,12 @@ func (tx *txn) nack(k *key, req *pb.NackRequest, resp *pb.NackResponse) *refusal
 	d := k.detailsOf(k.t)
 	how := failure{reason: clip(req.Reason, maxReason), retryAfterMs: cmp.Or(retryAfterMs, k.s.q.backoffMs(d.Failed)), giveUp: req.GiveUp}
 	// A consumer must be able to report failure even when memory or the disk is full.
-	if len(how.reason) > len(d.LastError) && tx.makeRoom(k, len(k.payloadOf(k.t)), len(k.encodedDetails(k.t))+answerCost+len(how.reason)) != nil {
-		how.reason, how.cause = "", causeReasonDropped
+	if len(how.reason) > len(d.LastError) {
+		if err := tx.makeRoom(k, len(k.payloadOf(k.t)), len(k.encodedDetails(k.t))+answerCost+len(how.reason)); err == errAwaitRoom {
+			return err
+		} else if err != nil {
+			how.reason, how.cause = "", causeReasonDropped
+		}
 	}
 	tx.fail(k.table, k.t, how)
 	return nil

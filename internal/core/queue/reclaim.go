@@ -124,6 +124,7 @@ func (n *Node) copyLive(ctx context.Context, p *partition, resumed bool) error {
 	var uncounted int64
 	for _, q := range n.allQueues() {
 		p.copyState(q)
+		p.copyRuns(q)
 		err := n.scan(ctx, q, p, func(tx *txn, k *key) {
 			if resumed && k.t.Value.marks&markCopied != 0 {
 				return

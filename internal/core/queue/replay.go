@@ -24,10 +24,12 @@ const replayChunkBytes = 256 << 10
 type replayer struct {
 	n       *Node
 	p       *partition
-	records int  // read so far
-	started bool // a header has been read
-	copying bool // puts follow the cut of a reclamation that did not finish
-	held    heldFirings
+	records int         // read so far
+	started bool        // a header has been read
+	copying bool        // puts follow the cut of a reclamation that did not finish
+	last    uint64      // the number of the last record
+	held    heldFirings // what the last owner left in flight
+	runs    loggedRuns
 
 	chunk   *replayChunk // being filled
 	free    chan *replayChunk
@@ -53,16 +55,16 @@ type replayChange struct {
 	payload []byte
 }
 
-// replay returns the number of the last record, and the firings that the last owner left in flight.
-func (n *Node) replay(ctx context.Context, p *partition, log journal.Log) (last uint64, held heldFirings, err error) {
-	r := &replayer{n: n, p: p}
+// replay rebuilds the resident timers, and returns what else the log says.
+func (n *Node) replay(ctx context.Context, p *partition, log journal.Log) (*replayer, error) {
+	r := &replayer{n: n, p: p, runs: loggedRuns{byName: map[record.RunName]*loggedRun{}}}
 	defer r.startWorkers()()
 	reported := time.Now()
-	err = log.Replay(ctx, func(seq uint64, b []byte) error {
-		if last != 0 && seq != last+1 {
-			return fmt.Errorf("the journal is damaged: record %d follows record %d", seq, last)
+	return r, log.Replay(ctx, func(seq uint64, b []byte) error {
+		if r.last != 0 && seq != r.last+1 {
+			return fmt.Errorf("the journal is damaged: record %d follows record %d", seq, r.last)
 		}
-		last = seq
+		r.last = seq
 		if err := r.read(seq, r.keep(b)); err != nil {
 			return fmt.Errorf("cannot read journal record %d: %w", seq, err)
 		}
@@ -73,7 +75,6 @@ func (n *Node) replay(ctx context.Context, p *partition, log journal.Log) (last 
 		}
 		return ctx.Err()
 	})
-	return last, r.held, err
 }
 
 // startWorkers returns a function that waits for them to apply all that has been read.
@@ -153,6 +154,12 @@ func (r *replayer) read(seq uint64, b []byte) (err error) {
 		case op.Code == record.OpHeld:
 			r.held.targets = append(r.held.targets, target{strings.Clone(queue), strings.Clone(op.Name), r.p, r.p.hashOf(op.Name)})
 			r.held.held = append(r.held.held, op.Held)
+		case op.Code == record.OpThaw || op.Code == record.OpRun:
+			r.runs.apply(queue, op)
+		case op.Code == record.OpFreeze:
+			r.runs.apply(queue, op)
+			op.Code = record.OpRemove
+			fallthrough
 		default:
 			hash := r.p.hashOf(op.Name)
 			share := &r.chunk.shares[stripeOf(hash, len(r.workers))]
@@ -177,7 +184,7 @@ func (r *replayer) readHeader(h record.Header) error {
 func (r *replayer) apply(share *replayShare) {
 	tx := r.n.begin()
 	defer tx.end()
-	tx.eachTarget(share.targets, func(i int, k *key) {
+	tx.eachResident(share.targets, func(i int, k *key) {
 		switch change := &share.changes[i]; {
 		case change.code == record.OpPut:
 			_ = r.n.admitWithin(k.s.q, math.MaxInt)

@@ -20,10 +20,16 @@ func (tx *txn) reschedule(k *key, req *pb.RescheduleRequest, resp *pb.Reschedule
 	if err = cmp.Or(err, checkGeneration(k.id, t, req.IfGeneration)); err != nil {
 		return err
 	}
-	if resp.Outcome = outcome(t); t == nil {
+	if t == nil {
+		resp.Outcome = outcome(t)
 		return nil
 	}
-	if !req.KeepPhase || t.Value.state() != inFlight {
+	if t == tx.loan {
+		if err := tx.makeRoom(k, len(k.payloadOf(t)), len(k.encodedDetails(t))); err != nil {
+			return err
+		}
+	}
+	if resp.Outcome = outcome(t); !req.KeepPhase || t.Value.state() != inFlight {
 		tx.update(k.table, t, tx.moved(k, due, req.KeepPhase))
 		tx.counts.Rescheduled++
 	}

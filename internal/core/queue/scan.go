@@ -23,7 +23,7 @@ func (n *Node) withTable(s *stripe, p *partition, f func(*txn, *table)) {
 	}
 }
 
-// scan visits, once each, the timers that q has in p throughout. It holds a
+// scan visits, once each, the timers that are resident in q and p throughout. It holds a
 // lock for a stride at a time, and keeps pace with the journal if visit writes to it.
 func (n *Node) scan(ctx context.Context, q *queue, p *partition, visit func(*txn, *key)) error {
 	q.layout.RLock()
@@ -80,16 +80,21 @@ func (n *Node) scanTable(ctx context.Context, s *stripe, p *partition, visit fun
 			}
 			next = ref
 		})
-		if err := ctx.Err(); err != nil {
+		if err := p.keepPace(ctx, &paced); err != nil {
 			return err
 		}
-		if p.written.Load()-paced > scanCommitBytes && p.firing.Load() {
-			if err := p.writer.Wait(ctx, p.tail()); err != nil {
-				return err
-			}
-			paced = p.written.Load()
-		}
-		runtime.Gosched()
 	}
 	return nil
+}
+
+// keepPace comes between the strides of a long job. It waits for the journal whenever that has grown enough beyond paced.
+func (p *partition) keepPace(ctx context.Context, paced *int64) error {
+	if p.written.Load()-*paced > scanCommitBytes && p.firing.Load() {
+		if err := p.writer.Wait(ctx, p.tail()); err != nil {
+			return err
+		}
+		*paced = p.written.Load()
+	}
+	runtime.Gosched()
+	return ctx.Err()
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/binary"
+	"github.com/timerd/timerd/internal/core/frozen"
 	"math"
 	"runtime"
 	"slices"
@@ -62,8 +63,12 @@ type shortlist struct {
 	places []place
 }
 
+func (l *shortlist) wants(p place) bool {
+	return comparePlaces(p, l.after) > 0 && comparePlaces(p, l.cutoff) < 0
+}
+
 func (l *shortlist) add(p place) {
-	if comparePlaces(p, l.after) > 0 && comparePlaces(p, l.cutoff) < 0 {
+	if l.wants(p) {
 		if l.places = append(l.places, place{p.ms, strings.Clone(p.id)}); len(l.places) == 2*l.size {
 			l.trim()
 		}
@@ -71,7 +76,8 @@ func (l *shortlist) add(p place) {
 }
 
 func (l *shortlist) trim() {
-	if slices.SortFunc(l.places, comparePlaces); len(l.places) > l.size {
+	slices.SortFunc(l.places, comparePlaces)
+	if l.places = slices.Compact(l.places); len(l.places) > l.size { // one that thawed was seen twice
 		l.cutoff, l.places = l.places[l.size], l.places[:l.size]
 	}
 }
@@ -87,7 +93,9 @@ func (n *Node) ListByDeadline(ctx context.Context, req *pb.ListRequest, partitio
 	// One more than the page shows whether there is another.
 	all := shortlist{size: pageSize(req) + 1, after: after, cutoff: place{ms: math.MaxInt64}}
 	if q := n.findQueue(req.Queue); q != nil {
-		n.shortlistQueue(ctx, q, served, req.Filter, &all)
+		if err := n.shortlistQueue(ctx, q, served, req.Filter, &all); err != nil {
+			return nil, nil, err
+		}
 	}
 	all.trim()
 
@@ -98,12 +106,15 @@ func (n *Node) ListByDeadline(ctx context.Context, req *pb.ListRequest, partitio
 			resp.NextPageToken = all.places[i-1].token()
 			break
 		}
-		_ = tx.withTimer(req.Queue, p.id, func(k *key) { // a partition that has gone is noticed below
+		err := tx.withTimer(req.Queue, p.id, func(k *key) {
 			if k.t != nil && tx.matches(k, req.Filter) && tx.listedDeadline(k) == p.ms {
 				t := tx.describe(k, !req.OmitPayloads)
 				resp.Timers, bytes = append(resp.Timers, t), bytes+t.SizeVT()
 			}
 		})
+		if err != nil {
+			return nil, tx.end(), err
+		}
 	}
 	commit := tx.end()
 	for _, p := range served {
@@ -114,11 +125,17 @@ func (n *Node) ListByDeadline(ctx context.Context, req *pb.ListRequest, partitio
 	return resp, commit, nil
 }
 
-func (n *Node) shortlistQueue(ctx context.Context, q *queue, partitions []*partition, filter *pb.Filter, all *shortlist) {
+func (n *Node) shortlistQueue(ctx context.Context, q *queue, partitions []*partition, filter *pb.Filter, all *shortlist) *refusal.Error {
 	q.layout.RLock()
 	defer q.layout.RUnlock()
+	// Timers then move only from the store to memory, so looking in that order misses none.
+	q.freezing.RLock()
+	defer q.freezing.RUnlock()
+	if err := n.shortlistFrozen(ctx, q, partitions, filter, all); err != nil {
+		return err
+	}
 	stripes := q.allStripes()
-	lists := slices.Repeat([]shortlist{*all}, len(stripes))
+	lists := slices.Repeat([]shortlist{{size: all.size, after: all.after, cutoff: all.cutoff}}, len(stripes))
 	var scans errgroup.Group
 	scans.SetLimit(runtime.GOMAXPROCS(0))
 	for i, s := range stripes {
@@ -137,6 +154,47 @@ func (n *Node) shortlistQueue(ctx context.Context, q *queue, partitions []*parti
 	for _, l := range lists {
 		all.places = append(all.places, l.places...)
 	}
+	return nil
+}
+
+// shortlistFrozen reads runs, the soonest first, until no other can have a timer for the list.
+func (n *Node) shortlistFrozen(ctx context.Context, q *queue, partitions []*partition, filter *pb.Filter, l *shortlist) *refusal.Error {
+	tx := n.begin()
+	defer tx.end()
+	offset, now := tx.offset, tx.now
+	earliestMs := func(r *frozenRun) int64 {
+		first := r.engineTime(r.First, offset)
+		if r.Lane&frozen.Held != 0 && first <= now+thawLead { // once ready, they are listed by their deadlines
+			return math.MinInt64
+		}
+		return (first + offset) / millisecond
+	}
+	runs := q.matchingRuns(func(r *frozenRun) bool {
+		return slices.Contains(partitions, r.blob.p) && r.mayMatch(filter) && tx.wallMs(r.engineTime(r.Last, offset)) >= l.after.ms &&
+			(filter.GetDueBeforeMs() == 0 || earliestMs(r) < filter.DueBeforeMs)
+	})
+	slices.SortFunc(runs, func(a, b *frozenRun) int { return cmp.Compare(earliestMs(a), earliestMs(b)) })
+	mayBeListed := func(t *frozenTimer) bool {
+		at := place{tx.wallMs(t.run.engineTime(t.Status.Deadline, offset)), t.ID}
+		return strings.HasPrefix(t.ID, filter.GetIdPrefix()) && (t.run.Lane&frozen.Held != 0 || l.wants(at))
+	}
+	var scan runScan
+	for _, r := range runs {
+		if earliestMs(r) > l.cutoff.ms || ctx.Err() != nil {
+			break
+		}
+		err := tx.scanRun(&scan, r, mayBeListed, func(k *key, t *frozenTimer) {
+			tx.withLoan(k, t, func() {
+				if k.t != nil && tx.matches(k, filter) {
+					l.add(place{tx.listedDeadline(k), k.id})
+				}
+			})
+		})
+		if l.trim(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // shortlistFrom looks at a stride of a table, and returns where to go on, or zero at the end.

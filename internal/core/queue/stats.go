@@ -22,11 +22,16 @@ type Counts struct {
 	DeadLetters    uint64
 	StaleReceipts  uint64 // in any answer
 	Reclamations   uint64 // times a log's prefix was dropped
+	Frozen         uint64 // times a timer was moved to the store
+	Thawed         uint64 // times one was moved back
+	BlobsRewritten uint64
+	DamagedReads   uint64
 }
 
 // Usage is how much room a node's timers take.
 type Usage struct {
 	Memory, MemoryLimit int64
+	FrozenIndex         int64 // the part of Memory that frozen timers need
 	Journal             int64 // bytes in the logs
 	JournalLive         int64 // what a fresh copy of every timer would take
 }
@@ -42,6 +47,10 @@ func (c *Counts) add(more *Counts) {
 	c.DeadLetters += more.DeadLetters
 	c.StaleReceipts += more.StaleReceipts
 	c.Reclamations += more.Reclamations
+	c.Frozen += more.Frozen
+	c.Thawed += more.Thawed
+	c.BlobsRewritten += more.BlobsRewritten
+	c.DamagedReads += more.DamagedReads
 }
 
 // A node has this many tallies, so that Ps seldom count in the same one.
@@ -95,7 +104,7 @@ func (n *Node) Throttling() (waits histogram.Histogram) {
 
 // Usage returns the room in use.
 func (n *Node) Usage() Usage {
-	u := Usage{Memory: n.memory.Load(), MemoryLimit: n.limits.Memory}
+	u := Usage{Memory: n.memory.Load(), MemoryLimit: n.limits.Memory, FrozenIndex: n.indexed.Load()}
 	for _, p := range n.loaded() {
 		if p.writer != nil {
 			u.Journal += p.written.Load()
@@ -142,18 +151,64 @@ func (tx *txn) statsOf(q *queue) *pb.QueueStats {
 		Queue: q.name, Watchers: uint32(watchers), Paused: q.paused.Load(), TicksGivenUp: q.ticksGivenUp.Load(),
 		Settings: settings.Redacted(q.settings.Load()), ForgottenEarly: q.forgottenEarly.Load(),
 	}
-	tx.eachStripe(q, func(s *stripe) {
-		if s.prefix == 0 { // the queue may have split since its one stripe was counted
-			stats.Pending, stats.Ready, stats.InFlight, stats.Dead, stats.Ended = 0, 0, 0, 0, 0
-		}
-		stats.Pending += uint64(s.counts[pending])
-		stats.Ready += uint64(s.counts[ready])
-		stats.InFlight += uint64(s.counts[inFlight])
-		stats.Dead += uint64(s.counts[dead])
-		stats.Ended += uint64(s.counts[ended])
-	})
+	counts, oldest := tx.countsOf(q, stats)
+	stats.Pending, stats.Ready, stats.InFlight = uint64(counts[pending]), uint64(counts[ready]), uint64(counts[inFlight])
+	stats.Dead, stats.Ended = uint64(counts[dead]), uint64(counts[ended])
 	heldBack := q.heldBackUntil.Load()
 	stats.Throttled = stats.Ready > 0 && heldBack != 0 && tx.now < heldBack+throttledFor
-	stats.OldestReadyMs = (tx.now - min(tx.oldestReady(q, &q.ready), tx.oldestReady(q, &q.suspects))) / millisecond
+	stats.OldestReadyMs = (tx.now - min(oldest, tx.oldestReady(q, &q.ready), tx.oldestReady(q, &q.suspects))) / millisecond
 	return stats
+}
+
+// countsOf returns how many timers q has in each state, and when the longest-waiting of the frozen
+// ones came due, or else now. It fills in the figures for frozen timers.
+func (tx *txn) countsOf(q *queue, stats *pb.QueueStats) (counts [ended + 1]int, oldest int64) {
+	oldest = tx.now
+	q.withAllStripes(func(stripes []*stripe) { // so that a timer that freezes or thaws is counted once
+		for _, s := range stripes {
+			s.addCounts(&counts)
+			stats.Frozen += uint64(s.frozen)
+		}
+		if stats.Frozen > 0 {
+			oldest = q.frozen.Load().describe(tx, stats, &counts)
+		}
+	})
+	return counts, oldest
+}
+
+// addCounts counts frozen timers that are ready as pending.
+func (s *stripe) addCounts(counts *[ended + 1]int) {
+	for state := pending; state <= ended; state++ {
+		counts[state] += s.counts[state]
+		for _, tb := range s.tables {
+			if tb != nil {
+				counts[state] += tb.frozenCounts[state]
+			}
+		}
+	}
+}
+
+// describe adds the runs' figures, and moves those that are due from pending to ready. It
+// returns when the first of them came due, or else now. It needs all the queue's stripes locked.
+func (f *frozenRuns) describe(tx *txn, stats *pb.QueueStats, counts *[ended + 1]int) (oldest int64) {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	stats.FrozenZombies, stats.FrozenBytes = uint64(f.places)-stats.Frozen, uint64(f.bytes)
+	f.q.mu.Lock()
+	first, _ := f.n.firstFrozen(f.q)
+	f.q.mu.Unlock()
+	if oldest = tx.now; first == nil {
+		return oldest
+	}
+	for _, r := range f.byNumber {
+		if r == nil || r.state() != int(pending) || !r.blob.p.firing.Load() || r.engineTime(r.Last, tx.offset) > tx.now {
+			continue
+		}
+		live := int(r.live.Load())
+		if r == f.filling {
+			live--
+		}
+		counts[pending], counts[ready], oldest = counts[pending]-live, counts[ready]+live, min(oldest, r.engineTime(r.First, tx.offset))
+	}
+	return oldest
 }

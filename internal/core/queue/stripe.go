@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"github.com/timerd/timerd/internal/core/frozen"
 	"math/bits"
 	"slices"
 	"sync"
@@ -32,10 +33,11 @@ type stripe struct {
 	bits   uint8  // how many leading bits; zero until the queue splits
 	prefix uint32 // their value, which is also its place among the queue's stripes
 
-	mu       sync.Mutex // guards the rest
-	gone     bool       // its queue has split or been retired
-	tables   []*table   // by partition
-	counts   [ended + 1]int
+	mu       sync.Mutex     // guards the rest
+	gone     bool           // its queue has split or been retired
+	tables   []*table       // by partition
+	counts   [ended + 1]int // of resident timers
+	frozen   int
 	spare    int // the shard that it arms its timers on
 	flights  flights
 	holdings map[*Watcher]*holding
@@ -48,8 +50,14 @@ type stripe struct {
 	_ [64]byte // another P is likely to be writing the next stripe
 }
 
-// timers relies on counts[absent] being minus their number.
-func (s *stripe) timers() int { return -s.counts[absent] }
+// timers relies on counts[absent] being minus the number of resident ones.
+func (s *stripe) timers() int { return s.frozen - s.counts[absent] }
+
+// firstHash and endHash bound the hashes of its timers.
+func (s *stripe) firstHash() uint64 { return uint64(s.prefix) << 32 >> s.bits }
+func (s *stripe) endHash() uint64   { return uint64(s.prefix+1) << 32 >> s.bits }
+
+func (s *stripe) has(hash uint32) bool { return stripeOf(hash, 1<<s.bits) == int(s.prefix) }
 
 func (s *stripe) tableOf(t *timer) *table { return s.tables[t.Value.partition()] }
 
@@ -123,11 +131,15 @@ func (n *Node) split(old *stripe) {
 	q.ready, q.suspects = readyHeaps{}, readyHeaps{} // each ready timer is offered again as it moves
 	q.mu.Unlock()
 
+	tableFor := func(from *table, hash uint32) *table {
+		to := n.table(stripes[stripeOf(hash, len(stripes))], from.p)
+		to.floor = max(to.floor, from.floor)
+		tx.touch(to)
+		return to
+	}
 	move := func(from *table, t *timer) {
 		k := from.keyOfTimer(t)
-		to := n.table(stripes[stripeOf(k.hash, len(stripes))], from.p)
-		to.floor = max(to.floor, from.floor)
-		tx.move(&k, to)
+		tx.move(&k, tableFor(from, k.hash))
 	}
 	for _, h := range old.holdings { // first, so that they stay in order of expiry
 		for h.first != 0 {
@@ -145,6 +157,9 @@ func (n *Node) split(old *stripe) {
 		}
 		for ref := tb.timers.Next(0); ref < tb.timers.End(); ref = tb.timers.Next(ref + 1) {
 			move(tb, tb.timer(ref))
+		}
+		for e := range tb.frozen.All {
+			tableFor(tb, e.Key().Hash()).indexFrozen(tb.runOf(e), e.Key())
 		}
 	}
 	for _, s := range stripes {
@@ -207,7 +222,7 @@ func (n *Node) table(s *stripe, p *partition) *table {
 	tb := s.tables[p.number]
 	if tb == nil {
 		tb = &table{s: s, p: p, floor: max(p.floor, n.forgotten.Load()), overhead: len(record.AppendQueue(nil, s.q.name))}
-		if s.bits > 0 {
+		if tb.frozen = frozen.NewIndex(s.prefix, s.bits); s.bits > 0 {
 			tb.timers.Arrays = slots{n.group}
 		}
 		s.tables[p.number] = tb
@@ -215,8 +230,10 @@ func (n *Node) table(s *stripe, p *partition) *table {
 	return tb
 }
 
-// closeTable lets go of a table that has no timers.
+// closeTable lets go of a table that has no resident timers.
 func (n *Node) closeTable(tb *table) {
+	tb.s.frozen -= tb.frozen.Len()
+	tb.frozen.Clear()
 	tb.timers.Close()
 	tb.bytes.Close()
 	n.report(tb)

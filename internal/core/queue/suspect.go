@@ -70,7 +70,7 @@ func (n *Node) clearSuspects(q *queue) {
 	for {
 		var next []popped
 		if q.mu.Lock(); len(q.watchers) > 0 && !q.paused.Load() {
-			next = q.suspects.popMany(nil, 1, 0, true)
+			next = q.suspects.popMany(nil, leastUrgent, 1, 0, true)
 		}
 		if len(next) == 0 {
 			q.suspectWait = nil // the next watcher or suspect starts it again

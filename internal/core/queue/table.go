@@ -2,6 +2,7 @@ package queue
 
 import (
 	"encoding/binary"
+	"github.com/timerd/timerd/internal/core/frozen"
 	"unsafe"
 
 	"github.com/timerd/timerd/internal/core/index"
@@ -30,6 +31,9 @@ type table struct {
 	floor   uint64 // no timer that has left it had a later generation
 	touched bool   // it is in its txn's list
 
+	frozen       frozen.Index
+	frozenCounts [ended + 1]int // with the ready among the pending
+
 	logged   int   // what a copy of its timers would take in the journal
 	answered int   // timers that have used their answerCost
 	overhead int   // what naming its queue takes there
@@ -38,7 +42,15 @@ type table struct {
 	_ [64]byte // another P is likely to be writing the next table
 }
 
-type usage struct{ memory, logged int64 }
+type usage struct {
+	memory  int64
+	indexed int64 // the part of that which frozen timers need
+	logged  int64
+}
+
+func (u usage) minus(v usage) usage {
+	return usage{u.memory - v.memory, u.indexed - v.indexed, u.logged - v.logged}
+}
 
 // A key is a name that has been looked up, under its stripe's lock.
 type key struct {
@@ -197,12 +209,13 @@ func (tb *table) fits(ref slab.Ref, size int) bool {
 }
 
 func (tb *table) usage() usage {
-	if tb.index.Len() == 0 && tb.timers.Reserved() == 0 {
+	if tb.index.Len() == 0 && tb.timers.Reserved() == 0 && tb.frozen.Len() == 0 {
 		return usage{}
 	}
 	logged := tb.logged
 	if logged > 0 {
 		logged += tb.overhead
 	}
-	return usage{int64(tableCost + tb.timers.Reserved()*timerCost - tb.answered*answerCost + tb.bytes.Reserved()), int64(logged)}
+	memory := tableCost + tb.timers.Reserved()*timerCost - tb.answered*answerCost + tb.bytes.Reserved() + tb.frozen.Bytes()
+	return usage{int64(memory), int64(tb.frozen.Used()), int64(logged)}
 }

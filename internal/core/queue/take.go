@@ -127,9 +127,17 @@ func (tx *txn) take(w *Watcher, d *Delivery, limit int) {
 // It needs the queue's lock, and lets go of it meanwhile.
 func (tx *txn) takeFrom(r *readyHeaps, w *Watcher, d *Delivery, limit int) int {
 	q := w.q
-	tx.popped = r.popMany(tx.popped[:0], limit, maxTakeBytes-len(d.data), len(d.Firings) == 0)
+	until := leastUrgent
+	if r == &q.ready {
+		_, until = tx.n.firstFrozen(q)
+	}
+	tx.popped = r.popMany(tx.popped[:0], until, limit, maxTakeBytes-len(d.data), len(d.Firings) == 0)
 	entries := tx.popped
 	if len(entries) == 0 {
+		if until != leastUrgent && !r.hasAnyBy(until) {
+			q.awaitingThaw = true
+			q.wakeThawer()
+		}
 		return 0
 	}
 	w.hold(len(entries))
@@ -170,6 +178,7 @@ func (tx *txn) takeFrom(r *readyHeaps, w *Watcher, d *Delivery, limit int) int {
 
 	lockSoon(&q.mu)
 	tx.news.tell(nil)
+	q.maybeRefill()
 	undelivered := len(entries) - (len(d.Firings) - before)
 	if q.endTaking(loan, undelivered); undelivered > 0 {
 		w.release(undelivered)

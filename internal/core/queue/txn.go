@@ -23,7 +23,8 @@ type txn struct {
 	touched []*table   // whose usage may have changed
 	offers  []offerRun // timers that have become ready
 	drafts  []draft    // by partition
-	drafted []*draft   // those in use
+	zombies []zombie
+	drafted []*draft // those in use
 
 	// These last until end.
 	commit    Commit
@@ -31,6 +32,12 @@ type txn struct {
 	counts    Counts
 	caller    string // the name of the token that it acts for
 	restoring bool   // it is applying a batch's restores
+
+	freezing bool   // it is filling a run
+	loan     *timer // the frozen timer that is being visited
+	crowded  *queue // one that a visit awaits room for
+	noRoom   bool   // the freezer has failed to make any, so that refusals are final
+	blocks   blocks
 
 	generations generationBlock
 	tally       int // which of the node's tallies it counts in
@@ -63,11 +70,12 @@ func (n *Node) begin() *txn {
 func (tx *txn) end() Commit {
 	tx.unlock()
 	tx.news.flush()
+	tx.dropBlocks()
 	commit := tx.commit
 	if tx.counts != (Counts{}) {
 		tx.n.tallies[tx.tally].add(&tx.counts, nil)
 	}
-	tx.n, tx.commit, tx.counts, tx.caller = nil, nil, Counts{}, ""
+	tx.n, tx.commit, tx.counts, tx.caller, tx.noRoom = nil, nil, Counts{}, "", false
 	txns.Put(tx)
 	return commit
 }
@@ -120,6 +128,9 @@ func (tx *txn) unlock() {
 		} else if s.wantsSplit() {
 			grown = append(grown, s)
 		}
+	}
+	tx.countZombies()
+	for _, s := range tx.held {
 		s.mu.Unlock()
 	}
 	clear(tx.held)

@@ -124,7 +124,7 @@ func (w *Watcher) MeanSize() int64 {
 	defer tx.end()
 	var size, timers int
 	tx.eachStripe(w.q, func(s *stripe) {
-		timers += s.timers()
+		timers += s.timers() - s.frozen
 		for _, tb := range s.tables {
 			if tb != nil {
 				size += tb.logged

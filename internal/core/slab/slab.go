@@ -170,9 +170,12 @@ func (s *Slab[T]) Sparse() bool {
 	return s.reserved > 2*s.used+tolerated/s.elementSize() && s.freed > s.reserved/4
 }
 
+// Loose is Sparse for when memory is short: a sixteenth is enough, however small the slab.
+func (s *Slab[T]) Loose() bool { return min(s.reserved-s.used, s.freed) > s.reserved/16 }
+
 // Drain closes to Alloc as many of the emptiest chunks as the others have room for. The caller
-// then moves each cell that is Draining, and calls EndDrain. It reports whether there are any.
-func (s *Slab[T]) Drain() (draining bool) {
+// then moves each cell that is Draining, and calls EndDrain.
+func (s *Slab[T]) Drain() {
 	for k := range s.classes {
 		emptiest, spare := slices.Clone(s.classes[k].open), 0
 		slices.SortFunc(emptiest, func(a, b uint32) int { return int(s.chunks[a].used) - int(s.chunks[b].used) })
@@ -183,11 +186,10 @@ func (s *Slab[T]) Drain() (draining bool) {
 			// A chunk that is at most half full is worth moving to a new, smaller one.
 			if c := &s.chunks[number]; c.used > 0 && (int(c.size) <= spare || c.used <= c.size/2) {
 				s.shut(number)
-				c.draining, draining, spare = true, true, spare-int(c.size)
+				c.draining, spare = true, spare-int(c.size)
 			}
 		}
 	}
-	return draining
 }
 
 // Draining reports whether a cell should be moved.

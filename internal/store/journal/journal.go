@@ -12,6 +12,8 @@ import "context"
 // Records are numbered from 1, with no gaps. The owner replays once, then
 // appends one record at a time; Truncate and Held may be called beside Append.
 type Log interface {
+	Blobs
+
 	// Replay visits every record that has not been truncated, in order, and
 	// stops at visit's first error. A missing or damaged record is an error.
 	// The bytes are valid only during the visit. A replay that fails leaves

@@ -1,0 +1,165 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"math/bits"
+	"runtime"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/timerd/timerd/internal/core/frozen"
+	"github.com/timerd/timerd/internal/core/record"
+	"github.com/timerd/timerd/internal/store/journal"
+)
+
+// loggedRuns is what a journal says of its runs.
+type loggedRuns struct {
+	byName   map[record.RunName]*loggedRun
+	last     *loggedRun // operations mostly come a run at a time
+	lastName record.RunName
+}
+
+type loggedRun struct {
+	queue  string
+	places []byte
+}
+
+func (r *loggedRun) has(place int) bool {
+	return place/8 < len(r.places) && r.places[place/8]>>(place%8)&1 != 0
+}
+
+func (r *loggedRun) live() (timers int) {
+	for _, b := range r.places {
+		timers += bits.OnesCount8(b)
+	}
+	return timers
+}
+
+// apply takes an OpFreeze, OpThaw or OpRun. If a run's first operations were cut off, an OpRun lies ahead.
+func (l *loggedRuns) apply(queue string, op *record.Operation) {
+	if l.last == nil || l.lastName != op.Run {
+		if l.last, l.lastName = l.byName[op.Run], op.Run; l.last == nil {
+			l.last = &loggedRun{queue: strings.Clone(queue)}
+			l.byName[op.Run] = l.last
+		}
+	}
+	r := l.last
+	switch {
+	case op.Code == record.OpRun:
+		r.places = slices.Clone(op.Places)
+	case op.Code == record.OpFreeze:
+		r.places = append(r.places, make([]byte, max(op.Place/8+1-len(r.places), 0))...)
+		r.places[op.Place/8] |= 1 << (op.Place % 8)
+	case r.has(op.Place):
+		r.places[op.Place/8] &^= 1 << (op.Place % 8)
+	}
+}
+
+// readDirectory returns a blob's runs, by way of a function that reads its bytes.
+func readDirectory(number uint64, read func(offset, size int) ([]byte, error)) ([]frozen.Listing, error) {
+	header, err := read(0, frozen.HeaderSize)
+	if err != nil {
+		return nil, err
+	}
+	offset, size, err := frozen.DirectoryRange(number, header)
+	if err != nil {
+		return nil, err
+	}
+	directory, err := read(offset, size)
+	if err != nil {
+		return nil, err
+	}
+	return frozen.ReadDirectory(number, offset, directory)
+}
+
+// loadBlobs indexes the timers that the journal says are frozen. It reads only the blobs' directories.
+func (n *Node) loadBlobs(ctx context.Context, p *partition, logged map[record.RunName]*loggedRun) error {
+	byBlob, byQueue := map[uint64]map[uint32]*loggedRun{}, map[string]int{}
+	for name, r := range logged {
+		if live := r.live(); live > 0 {
+			if byBlob[name.Blob] == nil {
+				byBlob[name.Blob] = map[uint32]*loggedRun{}
+			}
+			byBlob[name.Blob][name.Run], byQueue[r.queue] = r, byQueue[r.queue]+live
+		}
+	}
+	loads, ctx := errgroup.WithContext(ctx)
+	loads.SetLimit(runtime.GOMAXPROCS(0) + 1) // one is likely to be waiting for the store
+	for _, number := range slices.Sorted(maps.Keys(byBlob)) {
+		loads.Go(func() error {
+			if err := n.loadBlob(ctx, p, number, byBlob[number], byQueue); err != nil {
+				return fmt.Errorf("cannot read the frozen timers in %s: %w", p.log.BlobName(number), err)
+			}
+			return nil
+		})
+	}
+	return loads.Wait()
+}
+
+var errNotTheJournals = errors.New("it does not have the runs that the journal names")
+
+func (n *Node) loadBlob(ctx context.Context, p *partition, number uint64, logged map[uint32]*loggedRun, timersByQueue map[string]int) error {
+	listings, err := readDirectory(number, func(offset, size int) ([]byte, error) {
+		b := make([]byte, size)
+		return b, p.log.ReadBlobs(ctx, []journal.BlobRange{{Blob: number, Offset: int64(offset), Into: b}})
+	})
+	if err != nil {
+		return err
+	}
+	b := p.addBlob(number, listings, true)
+	defer b.filling.Store(false)
+	for i, l := range logged {
+		if int(i) >= len(listings) || listings[i].Queue != l.queue {
+			return errNotTheJournals
+		}
+		r := b.runs[i]
+		if err := n.indexRun(r, &listings[i], l, timersByQueue[l.queue]); err != nil {
+			return err
+		}
+		if r.release(); int(r.live.Load()) != l.live() {
+			return errNotTheJournals
+		}
+	}
+	return ctx.Err()
+}
+
+// indexRun adds a run's live timers to their tables, which are to have so many frozen timers between them.
+func (n *Node) indexRun(r *frozenRun, listing *frozen.Listing, logged *loggedRun, expected int) error {
+	tx := n.begin()
+	defer tx.end()
+	var tb *table
+	for place, t := range listing.Keys {
+		if !logged.has(place) {
+			continue
+		}
+		if tb == nil || !tb.s.has(t.Key.Hash()) {
+			tb = n.table(tx.lockStripe(logged.queue, t.Key.Hash()), r.blob.p)
+			if tx.touch(tb); tb.s.bits > 0 {
+				tb.frozen.Reserve(expected >> tb.s.bits)
+			}
+		}
+		if r.of == nil {
+			_ = n.admitWithin(tb.s.q, math.MaxInt)
+			if !n.frozenRunsOf(tb.s.q).register(r) {
+				return fmt.Errorf("queue %q would have more than %d runs on this node", logged.queue, frozen.MaxRuns)
+			}
+		}
+		tb.addFrozen(r, place, t.Key, t.Size)
+	}
+	return nil
+}
+
+// lineUpRuns comes once p's clock is known, and before any of its resident timers is ready.
+func (n *Node) lineUpRuns(p *partition) {
+	for _, q := range n.allQueues() {
+		if runs := q.matchingRuns(func(r *frozenRun) bool { return r.blob.p == p }); len(runs) > 0 {
+			runs[0].of.lineUp(runs...)
+		}
+	}
+}
