@@ -39,7 +39,11 @@ func TestAtTheLimitAQueueForgetsItsOwnOldestHistory(t *testing.T) {
 		other, done := r.in("other"), 0
 		churn := func() {
 			r.many(done, done+1000, time.Hour, nil)
-			r.purge(nil)
+			stops := new(pb.BatchRequest)
+			for i := range 1000 {
+				stops.Stops = append(stops.Stops, &pb.StopRequest{Queue: r.queue, Id: fmt.Sprint(done + i)})
+			}
+			r.apply(stops)
 			done += 1000
 			r.sleep(time.Millisecond)
 		}

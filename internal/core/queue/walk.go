@@ -85,22 +85,22 @@ func (w *walk) step(visit func(*key) bool) *refusal.Error {
 // read their blocks. If that is no further than the cursor, it has noted the blocks to read.
 func (w *walk) frozenSpan(tb *table) (end uint64) {
 	w.entries, end = tb.frozen.Span(w.entries[:0], uint32(w.at.hash))
+	all := len(w.entries)
+	w.entries = slices.DeleteFunc(w.entries, func(e frozen.Entry) bool { return !tb.runOf(e).mayMatch(w.filter) })
+	w.scanned += (all - len(w.entries)) / 8 // passing over them is quick, but a page must still end
 	slices.Sort(w.entries)
 	blocks := &w.tx.blocks
-	for i, e := range w.entries {
+	for _, e := range w.entries {
 		r, hash := tb.runOf(e), e.Key().Hash()
-		if _, read := blocks.read[blockWith(r, hash)]; read || !r.mayMatch(w.filter) {
+		if _, read := blocks.read[blockWith(r, hash)]; read {
 			continue
 		}
 		if hash != w.entries[0].Key().Hash() {
 			return uint64(hash)
 		}
-		for _, e := range w.entries[:i] { // these have the same hash, and are needed together
-			blocks.want(blockWith(tb.runOf(e), hash))
-		}
-		for _, e := range w.entries[i:] {
-			if r := tb.runOf(e); r.mayMatch(w.filter) && (blocks.hasRoom() || e.Key().Hash() == hash) {
-				blocks.want(blockWith(r, e.Key().Hash()))
+		for _, e := range w.entries {
+			if blocks.hasRoom() || e.Key().Hash() == hash { // those with one hash are needed together
+				blocks.want(blockWith(tb.runOf(e), e.Key().Hash()))
 			}
 		}
 		return w.at.hash
@@ -135,9 +135,7 @@ func (w *walk) gather(tb *table, end uint64) *refusal.Error {
 		if uint64(hash) >= end {
 			break
 		}
-		if w.scanned++; !r.mayMatch(w.filter) {
-			continue
-		}
+		w.scanned++
 		block := w.tx.blocks.read[blockWith(r, hash)]
 		for it := range block.Items {
 			if it.Hash != hash || !r.has(it.Place) {
