@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -173,6 +174,7 @@ func (s *siege) promote(breakLink func(*pgtest.Proxy)) {
 // Jobs that were running before it must still be their consumers' after it.
 func (s *siege) rollingRestart() {
 	s.settle()
+	defer s.explainFailure()()
 	running := startJobs(s.T, s.nodes...)
 	cl, ctx := s.client(), s.Context()
 	var done atomic.Bool
@@ -196,6 +198,28 @@ func (s *siege) rollingRestart() {
 	}
 	done.Store(true)
 	running.finish()
+}
+
+// explainFailure returns a function that logs the nodes' warnings from now on, if the test has failed meanwhile.
+// They show whether a node was evicted, and whether it or the database was slow.
+func (s *siege) explainFailure() func() {
+	failed, earlier := s.Failed(), map[*daemon]int{}
+	for _, d := range s.nodes {
+		d.mu.Lock()
+		earlier[d] = len(d.log)
+		d.mu.Unlock()
+	}
+	return func() {
+		for _, d := range s.nodes {
+			d.mu.Lock()
+			for _, line := range d.log[earlier[d]:] {
+				if s.Failed() && !failed && !strings.Contains(line, `"level":"INFO"`) {
+					s.Log(d.addr, line)
+				}
+			}
+			d.mu.Unlock()
+		}
+	}
 }
 
 func scheduleReadAndStop(ctx context.Context, cl *client.Client, id string) error {

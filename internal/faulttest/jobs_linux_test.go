@@ -154,17 +154,17 @@ func (j *jobs) finish() {
 
 	const each = jobCount / 4
 	acked, stopped, released := j.held[:each], j.held[each:2*each], j.held[2*each:3*each] // the rest are not answered
-	_, err := d.Ack(ctx, &pb.AckRequest{Queue: j.queue, Receipts: acked})
-	must(t, err)
-	for _, r := range stopped {
-		_, err := d.Stop(ctx, &pb.StopRequest{Queue: j.queue, Id: r.Id})
-		must(t, err)
-		_, err = d.Snooze(ctx, &pb.SnoozeRequest{Queue: j.queue, Receipt: r, DelayMs: 1})
-		must(t, err)
+	// In one batch, as on a slow disk a call for each would outlast the jobs' timeout.
+	req := &pb.BatchRequest{
+		Acks:     []*pb.AckRequest{{Queue: j.queue, Receipts: acked}},
+		Releases: []*pb.ReleaseRequest{{Queue: j.queue, Receipts: released}},
 	}
-	resp, err := d.Release(ctx, &pb.ReleaseRequest{Queue: j.queue, Receipts: released})
-	if err != nil || len(resp.Stale) > 0 {
-		t.Fatalf("Release: %v, %v", resp, err)
+	for _, r := range stopped {
+		req.Stops = append(req.Stops, &pb.StopRequest{Queue: j.queue, Id: r.Id})
+		req.Snoozes = append(req.Snoozes, &pb.SnoozeRequest{Queue: j.queue, Receipt: r, DelayMs: 1})
+	}
+	if resp, err := d.batch(ctx, req); err != nil || len(resp.Releases[0].Stale) > 0 {
+		t.Fatalf("ending the jobs: %v, %v", resp, err)
 	}
 	for i, r := range j.held[2*each:] {
 		again := j.await(r.Id, 2)
