@@ -36,7 +36,7 @@ type options struct {
 	Timerd    string `type:"existingfile" placeholder:"FILE" help:"Measure this program instead of building the checkout."`
 	Dir       string `type:"existingdir" default:"/var/tmp" help:"Where servers keep their data. It should be a real disk."`
 
-	Cgroup string        `type:"existingdir" placeholder:"DIR" help:"For frozen and soak: a cgroup under which to make one with a memory limit."`
+	Cgroup string        `type:"existingdir" env:"BENCH_CGROUP" placeholder:"DIR" help:"For frozen and soak: a cgroup under which to make one with a memory limit."`
 	For    time.Duration `default:"1h" help:"How long the soak lasts."`
 
 	Profile string `type:"path" placeholder:"DIR" help:"Write timerd's CPU profile for each row here; for memory, its heap profile."`
