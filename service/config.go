@@ -54,6 +54,10 @@ type Config struct {
 
 	WebhookAllow []netip.Prefix // addresses that webhooks may dial, besides public ones
 
+	// FreezeAt is the bytes of timers in memory from which the farthest are frozen. If zero, it follows
+	// Limits.Memory, as it should outside tests. 1 freezes nearly every timer, however soon it is due.
+	FreezeAt int64
+
 	Shards int // one for each P if zero
 	Limits Limits
 	Logger *slog.Logger // none if nil

@@ -98,7 +98,7 @@ func (s *Server) buildNode() {
 	if s.cfg.Shards > 0 {
 		options = append(options, shard.WithShards(s.cfg.Shards))
 	}
-	cfg := queue.Config{Limits: s.cfg.Limits.ofQueues(), KeepEnded: s.cfg.KeepEnded, Logger: s.log}
+	cfg := queue.Config{Limits: s.cfg.Limits.ofQueues(), KeepEnded: s.cfg.KeepEnded, FreezeAt: s.cfg.FreezeAt, Logger: s.log}
 	if clock := s.cfg.Clock; clock != nil {
 		options, cfg.Wall = append(options, shard.WithClock(clock)), clock.Wall
 		defer func() { clock.Attach(s.node) }()

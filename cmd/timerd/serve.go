@@ -39,6 +39,7 @@ type serveCmd struct {
 	WebhookAllow []netip.Prefix `group:"Access" placeholder:"CIDR" help:"Let webhooks call these addresses, such as 10.20.0.0/16, as well as public ones."`
 
 	MaxMemory      byteSize `group:"Limits" placeholder:"SIZE" help:"Most memory for timers, such as 2GiB (default: 70% of the cgroup or machine)."`
+	FreezeAt       byteSize `hidden:"" help:"For tests: freeze timers once they take this much memory."`
 	MaxConnections int      `group:"Limits" placeholder:"N" help:"Most connections (default: follows --max-memory)."`
 	MaxStreams     int      `group:"Limits" placeholder:"N" help:"Most open streams and calls under way (default: follows --max-memory)."`
 	MaxID          int      `group:"Limits" name:"max-id" default:"256" help:"Longest id, in bytes."`
@@ -85,7 +86,7 @@ func (c *serveCmd) Run(ctx context.Context) error {
 			ID: c.MaxID, QueueName: c.MaxQueueName, Payload: int(c.MaxPayload), Batch: c.MaxBatch, Queues: c.MaxQueues,
 			Memory: int64(c.MaxMemory), Connections: c.MaxConnections, Streams: c.MaxStreams,
 		},
-		KeepEnded: time.Duration(c.KeepEnded), Shards: c.Shards, Logger: log,
+		KeepEnded: time.Duration(c.KeepEnded), FreezeAt: int64(c.FreezeAt), Shards: c.Shards, Logger: log,
 	})
 	if err != nil {
 		return err

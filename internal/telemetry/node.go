@@ -21,6 +21,12 @@ var (
 	throttling     = describe("timerd_throttle_wait_seconds", "Time from a deadline to the first send, of firings that waited for their queue's limit. It is not lateness.")
 	lateness       = describe("timerd_fire_lateness_seconds", "Time from a deadline to the first send of its firing.")
 
+	froze          = describe("timerd_frozen_total", "Timers moved from memory to the store.")
+	thawed         = describe("timerd_thawed_total", "Frozen timers brought back into memory.")
+	blobsRewritten = describe("timerd_blobs_rewritten_total", "Blobs that were mostly zombies, and whose timers were moved out.")
+	damagedReads   = describe("timerd_damaged_reads_total", "Reads of frozen timers that found them missing or altered.")
+	frozenIndex    = describe("timerd_frozen_index_bytes", "The part of timerd_memory_used_bytes that finds frozen timers.")
+
 	memoryUsed     = describe("timerd_memory_used_bytes", "Memory that timers take.")
 	memoryLimit    = describe("timerd_memory_limit_bytes", "Memory that timers may take.")
 	memoryHeadroom = describe("timerd_memory_headroom_bytes", "Memory that is left for timers.")
@@ -50,6 +56,10 @@ func collectCounts(out output, node *queue.Node) {
 	out.counter(deadLetters, c.DeadLetters)
 	out.counter(staleReceipts, c.StaleReceipts)
 	out.counter(journalReclamations, c.Reclamations)
+	out.counter(froze, c.Frozen)
+	out.counter(thawed, c.Thawed)
+	out.counter(blobsRewritten, c.BlobsRewritten)
+	out.counter(damagedReads, c.DamagedReads)
 	out.histogram(lateness, &late)
 	waited := node.Throttling()
 	out.histogram(throttling, &waited)
@@ -57,6 +67,7 @@ func collectCounts(out output, node *queue.Node) {
 
 func collectUsage(out output, u queue.Usage) {
 	out.gauge(memoryUsed, float64(u.Memory))
+	out.gauge(frozenIndex, float64(u.FrozenIndex))
 	if u.MemoryLimit != math.MaxInt64 {
 		out.gauge(memoryLimit, float64(u.MemoryLimit))
 		out.gauge(memoryHeadroom, float64(max(u.MemoryLimit-u.Memory, 0)))
