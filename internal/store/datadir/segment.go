@@ -39,12 +39,7 @@ type segment struct {
 // write adds a frame and does not sync it. The segment is to be closed at about limit bytes.
 func (s *segment) write(seq uint64, record []byte, limit int64) error {
 	end, small := s.end+headerSize+int64(len(record)), len(record) < smallRecord
-	frame := append(appendHeader(s.bufferFor(int(end-s.end)), seq, record), record...)
-	write := s.writeAt
-	if len(record) >= bulkRecord {
-		write = s.writeDirect
-	}
-	if err := write(frame, s.end); err != nil {
+	if err := s.writeFrame(seq, record); err != nil {
 		return err
 	}
 	// Syncing a file that has grown also commits its size and extents, which can
@@ -61,6 +56,20 @@ func (s *segment) write(seq uint64, record []byte, limit int64) error {
 	}
 	s.end, s.size = end, max(s.size, end)
 	return nil
+}
+
+// writeFrame copies the record to put it behind its header only where that saves more than it costs.
+func (s *segment) writeFrame(seq uint64, record []byte) error {
+	switch size := headerSize + len(record); {
+	case len(record) < smallRecord: // one system call less
+		return s.writeAt(append(appendHeader(s.bufferFor(size), seq, record), record...), s.end)
+	case len(record) >= bulkRecord:
+		return s.writeDirect(append(appendHeader(s.bufferFor(size), seq, record), record...), s.end)
+	}
+	if err := s.writeAt(appendHeader(nil, seq, record), s.end); err != nil {
+		return err
+	}
+	return s.writeAt(record, s.end+headerSize)
 }
 
 // needsSegment reports whether a frame of this size should begin a new segment.

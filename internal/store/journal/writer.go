@@ -111,7 +111,7 @@ func (w *Writer) reserve(begin bool, size int) (seq uint64, r *record, place []b
 	start, end := len(r.bytes), len(r.bytes)+size
 	if end > cap(r.bytes) { // rare, as buffers are used again
 		r.copying.Wait()
-		r.bytes = append(make([]byte, 0, max(end, min(2*end, 2*recordTarget))), r.bytes...)
+		r.bytes = append(make([]byte, 0, capacityFor(end)), r.bytes...)
 	}
 	if r.bytes = r.bytes[:end]; end >= recordTarget {
 		w.open = nil
@@ -120,6 +120,14 @@ func (w *Writer) reserve(begin bool, size int) (seq uint64, r *record, place []b
 	r.copying.Add(1)
 	w.backlog.Add(int64(size))
 	return w.Tail(), r, r.bytes[start:]
+}
+
+// capacityFor skips the larger steps of growth, whose garbage would take more memory than a buffer's untouched end.
+func capacityFor(size int) int {
+	if size < recordTarget/16 {
+		return 2 * size
+	}
+	return max(size, recordTarget+recordTarget/2)
 }
 
 // Tail is the number of the record that holds the last bytes added.
