@@ -140,6 +140,8 @@ func (p *partition) reserveDisk(ctx context.Context, needsOf func() batchNeeds) 
 type batchNeeds struct {
 	bytes int64
 	arms  bool // it does more than answer firings and stop timers
+	// freezes means that it is the freezer's. Calls that have been admitted may be waiting for it, so it never waits for them.
+	freezes bool
 }
 
 // withCopy allows for all of it being new live data.
@@ -155,7 +157,7 @@ func diskNeeds(req *pb.BatchRequest) batchNeeds {
 	if items == 0 {
 		return batchNeeds{} // Extend and Release write nothing
 	}
-	return batchNeeds{int64(req.SizeVT() + items*statusBytes), arming > 0}
+	return batchNeeds{bytes: int64(req.SizeVT() + items*statusBytes), arms: arming > 0}
 }
 
 // admit adds a batch to p.disk.admitted, once the disk can take it.
@@ -165,11 +167,13 @@ func (p *partition) admit(ctx context.Context, needs batchNeeds) *refusal.Error 
 	if needs.bytes == 0 || len(d.turn) == 0 && p.tryAdmit(needs) {
 		return nil
 	}
-	select {
-	case d.turn <- struct{}{}:
-		defer func() { <-d.turn }()
-	case <-ctx.Done():
-		return errJournalBehind
+	if !needs.freezes {
+		select {
+		case d.turn <- struct{}{}:
+			defer func() { <-d.turn }()
+		case <-ctx.Done():
+			return errJournalBehind
+		}
 	}
 	for !p.tryAdmit(needs) {
 		if !p.serving.Load() {
@@ -179,6 +183,8 @@ func (p *partition) admit(ctx context.Context, needs batchNeeds) *refusal.Error 
 		alone, s := d.admitted.Load() == 0, p.diskSpace()
 		if d.counting.Load() || p.canFinishCopy(s) && (d.copying.Load() || s.worthReclaiming()) {
 			signal(d.hurry)
+		} else if needs.freezes {
+			return refusal.Errorf(pb.ReasonDiskFull, "the disk has %s free, and the journal needs that for its next copy", inBytes(s.free))
 		} else if alone {
 			return p.admitWithoutRoom(s, needs)
 		}

@@ -133,7 +133,7 @@ func (f *freezer) writeBlob(p *partition) (froze bool, _ error) {
 	}
 	for i, r := range b.runs {
 		// The journal grows by less than the run, and shrinks by more at the next reclamation.
-		release, refused := p.reserveDisk(p.ctx, func() batchNeeds { return batchNeeds{bytes: int64(r.storedBytes() / 2)} })
+		release, refused := p.reserveDisk(p.ctx, func() batchNeeds { return batchNeeds{bytes: int64(r.storedBytes() / 2), freezes: true} })
 		if refused != nil {
 			return froze, refused
 		}
@@ -149,7 +149,7 @@ func (f *freezer) writeBlob(p *partition) (froze bool, _ error) {
 }
 
 func (p *partition) writeBlob(ctx context.Context, number uint64, data []byte) error {
-	release, refused := p.reserveDisk(ctx, func() batchNeeds { return batchNeeds{bytes: int64(len(data)), arms: true} })
+	release, refused := p.reserveDisk(ctx, func() batchNeeds { return batchNeeds{bytes: int64(len(data)), freezes: true} })
 	if refused != nil {
 		return refused
 	}

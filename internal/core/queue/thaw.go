@@ -159,7 +159,9 @@ func (n *Node) emptyRun(r *frozenRun, remove func(*txn, *key, *frozenTimer)) *re
 
 // forgetFrozenHistory drops the oldest run of q's history, and reports whether there was one.
 func (n *Node) forgetFrozenHistory(q *queue) bool {
-	runs := q.matchingRuns(func(r *frozenRun) bool { return r.ended() && r.blob.p.serving.Load() && !r.failing && r != r.of.filling })
+	runs := q.matchingRuns(func(r *frozenRun) bool {
+		return r.ended() && r.blob.p.serving.Load() && !r.failing && r != r.of.filling
+	})
 	if len(runs) == 0 {
 		return false
 	}

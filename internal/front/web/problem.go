@@ -29,7 +29,7 @@ var statusOf = map[string]int{
 	pb.ReasonRequestTooLarge:  http.StatusRequestEntityTooLarge,
 	pb.ReasonTooManyStreams:   http.StatusTooManyRequests,
 	pb.ReasonDamaged:          http.StatusInternalServerError,
-	pb.ReasonNotServing: http.StatusServiceUnavailable,
+	pb.ReasonNotServing:       http.StatusServiceUnavailable,
 	pb.ReasonOutcomeUnknown:   http.StatusGatewayTimeout,
 	pb.ReasonTooManyQueues:    http.StatusInsufficientStorage,
 	pb.ReasonQueueFull:        http.StatusInsufficientStorage,
