@@ -7,7 +7,7 @@ type offerRun struct {
 	run
 	priority int
 	suspect  bool
-	copied   []waiting // its entries, if the heap need not copy them
+	sorted   *run // a copy for the heap, made before the queue's lock is taken
 }
 
 // offer puts a ready timer in line when tx unlocks, unless it already is.
@@ -38,9 +38,7 @@ func (tx *txn) sortOffers(s *stripe) (offered bool) {
 	for i := range tx.offers {
 		if o := &tx.offers[i]; o.s == s {
 			slices.SortFunc(o.entries, compareWaiting)
-			if offered = true; len(o.entries) >= crowdedBatch { // a backlog, whose memory is best found with the queue free
-				o.copied = slices.Clone(o.entries)
-			}
+			o.sorted, offered = &run{entries: slices.Clone(o.entries), s: s, largest: o.largest}, true
 		}
 	}
 	return offered
@@ -53,17 +51,13 @@ func (tx *txn) pushOffers(s *stripe) {
 		if o.s != s {
 			continue
 		}
-		pushed, keep := o.run, o.copied != nil
-		if keep {
-			pushed.entries = o.copied
-		}
 		if o.suspect {
-			s.q.suspects.push(o.priority, pushed, keep)
+			s.q.suspects.push(o.priority, o.sorted)
 			tx.n.offerSuspects(s.q)
 		} else {
-			s.q.ready.push(o.priority, pushed, keep)
+			s.q.ready.push(o.priority, o.sorted)
 		}
 		clear(o.entries)
-		o.s, o.copied = nil, nil
+		o.s, o.sorted = nil, nil
 	}
 }

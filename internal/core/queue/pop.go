@@ -11,6 +11,13 @@ import (
 // stripes interleave, and every P needs the queue's lock. So under it popMany only finds where
 // to cut each run, and the caller merges the pieces after letting go (BenchmarkTakeAndAckParallel).
 
+// A piece is the start of a run, which has been cut off. Nothing else refers to its entries.
+type piece struct {
+	entries  []waiting
+	s        *stripe
+	priority int
+}
+
 // popped is an entry that has been taken from a heap. Only its stripe can say whether it is stale.
 type popped struct {
 	waiting
@@ -26,8 +33,14 @@ func (w waiting) urgency(priority int) waiting {
 	return w
 }
 
-// room is what may still be popped.
+// room is a number of entries, and the most bytes that their timers can have.
 type room struct{ entries, bytes int }
+
+// A cut is what popMany has taken so far, and the room that it has left.
+type cut struct {
+	pieces []piece
+	left   room
+}
 
 // mostUrgent returns the priority whose head is to go next, and the urgency of the best of the others.
 func (r *readyHeaps) mostUrgent() (best int, runnerUp waiting) {
@@ -52,11 +65,11 @@ func (r *readyHeaps) hasAnyBy(last waiting) bool {
 	return r.len > 0 && !last.before(r.head(priority).entries[0].urgency(priority))
 }
 
-// popMany appends the most urgent entries as far as until, for sortPopped to put in order, while their
-// timers are sure to fit in so many bytes. With atLeastOne, the first is taken whatever its size.
-func (r *readyHeaps) popMany(to []popped, until waiting, limit, bytes int, atLeastOne bool) []popped {
-	left := room{limit - len(to), bytes}
-	for inBulk := true; r.len > 0 && !r.enough(len(to), limit); {
+// popMany appends the most urgent entries as far as until, for mergePieces to put in order, while their timers
+// are sure to fit in so many bytes, and counts them. With atLeastOne, the first is taken whatever its size.
+func (r *readyHeaps) popMany(to []piece, until waiting, limit, bytes int, atLeastOne bool) ([]piece, int) {
+	c := cut{to, room{limit, bytes}}
+	for inBulk := true; r.len > 0 && !r.enough(limit-c.left.entries, limit); {
 		priority, runnerUp := r.mostUrgent()
 		h, head := &r.heaps[priority], r.head(priority)
 		if until.before(head.entries[0].urgency(priority)) {
@@ -66,17 +79,17 @@ func (r *readyHeaps) popMany(to []popped, until waiting, limit, bytes int, atLea
 		}
 		if inBulk && len(head.entries) > 1 {
 			var last waiting
-			if last, inBulk = lastThatFits(h, priority, runnerUp, left); inBulk {
-				to = r.popThrough(to, priority, last, &left)
+			if last, inBulk = lastThatFits(h, priority, runnerUp, c.left); inBulk {
+				r.popThrough(&c, priority, last)
 				continue
 			}
 		}
-		if head.largest > left.bytes && (len(to) > 0 || !atLeastOne) {
+		if head.largest > c.left.bytes && (c.left.entries < limit || !atLeastOne) {
 			break
 		}
-		to = r.popFrom(to, priority, 0, 1, &left)
+		r.popFrom(&c, priority, 0, 1)
 	}
-	return to
+	return c.pieces, limit - c.left.entries
 }
 
 // enough lets a quarter of a large limit go unused in a backlog, as the last few entries cost the most to find.
@@ -103,41 +116,39 @@ func lastThatFits(h *quadheap.Heap[*run], priority int, runnerUp waiting, left r
 	return last, false
 }
 
-// add counts the entries up to last, of the run at index i and those under it. It gives up beyond most.
+// add counts the entries up to last, of the run at index i and those under it, and
+// notes each run's count for trim. It gives up beyond most.
 func (need *room) add(h *quadheap.Heap[*run], i int, last waiting, most int) {
 	from := h.At(i).Ptr
 	n := from.countThrough(last)
-	need.entries, need.bytes = need.entries+n, need.bytes+n*from.largest
+	from.counted, need.entries, need.bytes = n, need.entries+n, need.bytes+n*from.largest
 	for child, end := h.Children(i); n > 0 && child < end && need.entries <= most; child++ {
 		need.add(h, child, last, most)
 	}
 }
 
-// popThrough pops every entry up to last.
-func (r *readyHeaps) popThrough(to []popped, priority int, last waiting, left *room) []popped {
-	to = r.trim(to, priority, 0, last, left)
+// popThrough pops every entry up to last, which lastThatFits has just returned.
+func (r *readyHeaps) popThrough(c *cut, priority int, last waiting) {
+	r.trim(c, priority, 0)
 	for r.heaps[priority].Len() > 0 && !last.before(r.head(priority).entries[0]) {
-		to = r.popFrom(to, priority, 0, len(r.head(priority).entries), left)
+		r.popFrom(c, priority, 0, len(r.head(priority).entries))
 	}
-	return to
 }
 
-// trim is popThrough for the run at index i and those under it, but passes over any that it would
+// trim pops what was counted of the run at index i and those under it, but passes over any that it would
 // empty, as removing one moves others. It works from the bottom up, so that each has little way to sink.
-func (r *readyHeaps) trim(to []popped, priority, i int, last waiting, left *room) []popped {
+func (r *readyHeaps) trim(c *cut, priority, i int) {
 	h := &r.heaps[priority]
 	from := h.At(i).Ptr
-	n := from.countThrough(last)
-	if n == 0 {
-		return to
+	if from.counted == 0 {
+		return
 	}
 	for child, end := h.Children(i); child < end; child++ {
-		to = r.trim(to, priority, child, last, left)
+		r.trim(c, priority, child)
 	}
-	if n < len(from.entries) {
-		to = r.popFrom(to, priority, i, n, left)
+	if from.counted < len(from.entries) {
+		r.popFrom(c, priority, i, from.counted)
 	}
-	return to
 }
 
 // countThrough returns how many of r's entries do not come after last.
@@ -153,29 +164,29 @@ func (r *run) countThrough(last waiting) int {
 }
 
 // popFrom pops the first n entries of the run at index i.
-func (r *readyHeaps) popFrom(to []popped, priority, i, n int, left *room) []popped {
+func (r *readyHeaps) popFrom(c *cut, priority, i, n int) {
 	from := r.heaps[priority].At(i).Ptr
-	left.entries, left.bytes = left.entries-n, left.bytes-n*from.largest
-	for _, w := range from.entries[:n] {
-		to = append(to, popped{w, from.s, priority})
-	}
-	clear(from.entries[:n])
+	c.left = room{c.left.entries - n, c.left.bytes - n*from.largest}
+	c.pieces = append(c.pieces, piece{from.entries[:n], from.s, priority})
 	r.shorten(priority, i, from.entries[n:])
-	return to
 }
 
 func (a *popped) moreUrgent(b *popped) bool {
 	return a.urgency(a.priority).before(b.urgency(b.priority))
 }
 
-// sortPopped merges the sorted pieces that tx.popped is made of, two at a time.
-func (tx *txn) sortPopped() {
+// mergePieces moves the entries of tx.pieces to tx.popped, in order. It merges two pieces at a time.
+func (tx *txn) mergePieces() {
 	ends := make([]int, 0, 2*maxStripes)
-	for i := range tx.popped {
-		if i+1 == len(tx.popped) || tx.popped[i+1].moreUrgent(&tx.popped[i]) {
-			ends = append(ends, i+1)
+	tx.popped = tx.popped[:0]
+	for _, p := range tx.pieces {
+		for _, w := range p.entries {
+			tx.popped = append(tx.popped, popped{w, p.s, p.priority})
 		}
+		clear(p.entries) // the rest of the run must not keep these timers alive
+		ends = append(ends, len(tx.popped))
 	}
+	clear(tx.pieces)
 	for ; len(ends) > 1; ends = ends[:(len(ends)+1)/2] {
 		from, to := tx.popped, slices.Grow(tx.merged, len(tx.popped))[:len(tx.popped)]
 		for i, start := 0, 0; i < len(ends); i += 2 {

@@ -37,7 +37,6 @@ type readyHeaps struct {
 	newest  [priorities]*run // to extend while entries arrive in order
 	cursors [priorities]int  // of the sweep
 	len     int              // entries in all runs
-	first   []waiting        // reused while consumers keep up, so that steady firing brings on no collection
 }
 
 // A run is sorted entries of one stripe. One in a heap is never empty.
@@ -45,6 +44,7 @@ type run struct {
 	entries []waiting
 	s       *stripe
 	largest int // the most bytes of id and payload that any of them had
+	counted int // how many of them are about to be popped
 }
 
 type waiting struct {
@@ -69,29 +69,17 @@ func compareWaiting(a, b waiting) int {
 
 func earlierRank(a, b *run) bool { return a.entries[0].rank < b.entries[0].rank }
 
-// push adds a run to a heap. It copies the entries, unless they are its to keep.
-func (r *readyHeaps) push(priority int, from run, keep bool) {
+// push adds a run to a heap, and may keep it.
+func (r *readyHeaps) push(priority int, from *run) {
 	r.len += len(from.entries)
 	if last := r.newest[priority]; last != nil && last.s == from.s && len(last.entries)+len(from.entries) <= maxRun &&
 		!from.entries[0].before(last.entries[len(last.entries)-1]) {
-		old := last.entries
-		if last.entries = append(last.entries, from.entries...); cap(last.entries) != cap(old) {
-			clear(old) // it may be first, which must pin no timer
-		}
-		last.largest = max(last.largest, from.largest)
+		last.entries, last.largest = append(last.entries, from.entries...), max(last.largest, from.largest)
 		return
 	}
-	switch {
-	case keep:
-	case r.len == len(from.entries):
-		r.first = append(r.first[:0], from.entries...)
-		from.entries = r.first
-	default:
-		from.entries = slices.Clone(from.entries)
-	}
-	r.newest[priority] = &run{from.entries, from.s, from.largest}
+	r.newest[priority] = from
 	r.heaps[priority].Tie = earlierRank
-	r.heaps[priority].Push(quadheap.Entry[*run]{Ptr: r.newest[priority], When: from.entries[0].due})
+	r.heaps[priority].Push(quadheap.Entry[*run]{Ptr: from, When: from.entries[0].due})
 }
 
 // shorten leaves the run at index i with the given part of its entries.

@@ -68,9 +68,9 @@ func (n *Node) clearSuspects(q *queue) {
 	tx := n.begin()
 	defer tx.end()
 	for {
-		var next []popped
+		var next []piece
 		if q.mu.Lock(); len(q.watchers) > 0 && !q.paused.Load() {
-			next = q.suspects.popMany(nil, leastUrgent, 1, 0, true)
+			next, _ = q.suspects.popMany(nil, leastUrgent, 1, 0, true)
 		}
 		if len(next) == 0 {
 			q.suspectWait = nil // the next watcher or suspect starts it again
@@ -78,9 +78,9 @@ func (n *Node) clearSuspects(q *queue) {
 		if q.mu.Unlock(); len(next) == 0 {
 			return
 		}
-		if e := next[0]; tx.lock(e.s) && !e.s.stale(e.waiting, e.priority, true) {
+		if s, e := next[0].s, next[0].entries[0]; tx.lock(s) && !s.stale(e, next[0].priority, true) {
 			e.t.Value.setSends(lostOnce)
-			tx.place(e.s.tableOf(e.t), e.t)
+			tx.place(s.tableOf(e.t), e.t)
 		}
 	}
 }

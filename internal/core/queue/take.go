@@ -131,24 +131,24 @@ func (tx *txn) takeFrom(r *readyHeaps, w *Watcher, d *Delivery, limit int) int {
 	if r == &q.ready {
 		_, until = tx.n.firstFrozen(q)
 	}
-	tx.popped = r.popMany(tx.popped[:0], until, limit, maxTakeBytes-len(d.data), len(d.Firings) == 0)
-	entries := tx.popped
-	if len(entries) == 0 {
+	var n int
+	tx.pieces, n = r.popMany(tx.pieces[:0], until, limit, maxTakeBytes-len(d.data), len(d.Firings) == 0)
+	if n == 0 {
 		if until != leastUrgent && !r.hasAnyBy(until) {
 			q.awaitingThaw = true
 			q.wakeThawer()
 		}
 		return 0
 	}
-	w.hold(len(entries))
+	w.hold(n)
 	loan := q.beginTaking()
 	w.alone = r == &q.suspects
 	stripes := q.allStripes() // they have gone if these entries are from before a split
 	q.dispatch(1)
 	q.mu.Unlock()
 
-	tx.sortPopped()
-	entries = tx.popped
+	tx.mergePieces()
+	entries := tx.popped
 	before, firings, first := len(d.Firings), d.grow(len(entries)), tx.n.takeNumbers(len(entries))
 	w.unsentFrom.CompareAndSwap(0, first)
 	tx.plan.reset(len(entries))

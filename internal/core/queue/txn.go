@@ -44,6 +44,7 @@ type txn struct {
 
 	// Buffers.
 	plan       plan
+	pieces     []piece
 	merged     []popped
 	targets    []target
 	keys       [stride]key
