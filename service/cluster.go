@@ -128,3 +128,6 @@ func (c *clusterStore) Room() int64 {
 	usage := c.s.node.Usage()
 	return usage.MemoryLimit - usage.Memory
 }
+
+// MakeRoom implements member.Host.
+func (c *clusterStore) MakeRoom(bytes int64) { c.s.node.MakeRoom(bytes) }

@@ -86,7 +86,7 @@ func TestFormat1InPostgreSQLOpensWhole(t *testing.T) {
 }
 
 func TestADumpTakenUnderLoadRestoresAllThatWasAcknowledgedBeforeIt(t *testing.T) {
-	c := newPlainTrio(t)
+	c := newPlainTrio(t, "--freeze-at", "64KiB") // so that some timers are in the journal, and some in blobs
 	server, cl := pgtest.Shared(t), c.client()
 	leases := func() (ids string) {
 		must(t, pgtest.Query(c.url, `SELECT array_agg(id ORDER BY id)::text FROM timerd_nodes`, &ids))

@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/atomic"
 
+	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/client"
 	"github.com/timerd/timerd/internal/cluster/member"
 	"github.com/timerd/timerd/internal/pgtest"
@@ -19,8 +20,9 @@ import (
 )
 
 var (
-	faults   = flag.Int("faults", len(faultKinds), "faults of nodes, links and the database, in all")
-	clusters = flag.Int("clusters", 4, "clusters that share those faults, side by side")
+	faults         = flag.Int("faults", len(faultKinds), "faults of nodes, links and the database, in all")
+	clusters       = flag.Int("clusters", 4, "clusters that share those faults, side by side")
+	frozenClusters = flag.Int("frozen-clusters", 2, "how many of those freeze nearly every timer")
 )
 
 var faultKinds = []struct {
@@ -45,7 +47,11 @@ func TestClusterFaultsUnderLoadLoseAndReviveNothing(t *testing.T) {
 	for i := range min(*clusters, *faults) {
 		t.Run(fmt.Sprint("cluster ", i), func(t *testing.T) {
 			t.Parallel()
-			s, struck := newSiege(t, first+uint64(i)), map[string]int{}
+			var flags []string
+			if i < *frozenClusters {
+				flags = []string{"--freeze-at", "1"}
+			}
+			s, struck := newSiege(t, first+uint64(i), flags...), map[string]int{}
 			var mine []int
 			for fault := i; fault < *faults; fault += *clusters {
 				mine = append(mine, fault%len(faultKinds))
@@ -64,6 +70,9 @@ func TestClusterFaultsUnderLoadLoseAndReviveNothing(t *testing.T) {
 			s.load.awaitProgress()
 			t.Logf("%d faults: %v", len(mine), struck)
 			s.load.finish(2 * member.MaxClockOffset)
+			if i < *frozenClusters {
+				s.awaitAllFrozen()
+			}
 		})
 	}
 }
@@ -81,7 +90,7 @@ type siege struct {
 	links   [][2]*pgtest.Proxy
 }
 
-func newSiege(t *testing.T, seed uint64) *siege {
+func newSiege(t *testing.T, seed uint64, flags ...string) *siege {
 	s := &siege{rng: rand.New(rand.NewPCG(seed, 0)), primary: pgtest.New(t)}
 	s.pooler = s.primary.Pooler(t)
 	s.trio = newTrio(t, s.primary, func(url string) string {
@@ -90,9 +99,22 @@ func newSiege(t *testing.T, seed uint64) *siege {
 		link[1].Cut()
 		s.links = append(s.links, link)
 		return pgtest.Via(url, link[0].Addr(), link[1].Addr())
-	})
+	}, flags...)
 	s.load = startLoad(t, seed, 40*time.Millisecond, s.nodes...)
 	return s
+}
+
+// awaitAllFrozen shows that the cluster did freeze its timers.
+func (s *siege) awaitAllFrozen() {
+	eventually(s.T, func(ctx context.Context) error {
+		stats, err := s.nodes[0].Stats(ctx, new(pb.StatsRequest))
+		for _, q := range stats.GetQueues() {
+			if q.Queue == loadQueue && q.Frozen > 0 && q.Frozen >= q.Pending {
+				return nil
+			}
+		}
+		return fmt.Errorf("the parked timers are not all frozen: %v, %w", stats.GetQueues(), err)
+	})
 }
 
 func wayIn(node int, server *pgtest.Server, pooler *pgtest.Pooler) string {

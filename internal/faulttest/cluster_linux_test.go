@@ -24,18 +24,18 @@ type trio struct {
 }
 
 // newTrio gives each node the URL that via makes of the database's.
-func newTrio(t *testing.T, server *pgtest.Server, via func(url string) string) *trio {
+func newTrio(t *testing.T, server *pgtest.Server, via func(url string) string, flags ...string) *trio {
 	c := &trio{T: t, url: server.Database(t) + "&connect_timeout=20"} // a node that starts tries only once
 	for range clusterNodes {
-		c.nodes = append(c.nodes, newDaemon(t, "--postgres", via(c.url)))
+		c.nodes = append(c.nodes, newDaemon(t, append([]string{"--postgres", via(c.url)}, flags...)...))
 	}
 	c.settle()
 	return c
 }
 
-func newPlainTrio(t *testing.T) *trio {
+func newPlainTrio(t *testing.T, flags ...string) *trio {
 	t.Parallel()
-	return newTrio(t, pgtest.Shared(t), func(url string) string { return url })
+	return newTrio(t, pgtest.Shared(t), func(url string) string { return url }, flags...)
 }
 
 // settle waits until every node sees all three serving an even share.

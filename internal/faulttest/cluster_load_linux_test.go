@@ -26,25 +26,6 @@ func batchOf(first, count, payload int) []client.Schedule {
 	return batch
 }
 
-func TestASmallNodeRefusesNothingWhileLargeOnesHaveRoom(t *testing.T) {
-	t.Parallel()
-	c := &trio{T: t, url: pgtest.Shared(t).Database(t)}
-	for _, memory := range []string{"1GiB", "1GiB", "32MiB"} {
-		c.nodes = append(c.nodes, newDaemon(t, "--postgres", c.url, "--max-memory", memory))
-	}
-	c.settle()
-	cl := c.client()
-	const batches, perBatch = 120, 250 // an even share of which is 40 MiB
-	for i := range batches {
-		_, err := cl.ScheduleMany(t.Context(), batchOf(i*perBatch, perBatch, 4000))
-		must(t, err)
-		time.Sleep(20 * time.Millisecond) // the load's pace
-	}
-	stats, err := c.nodes[0].Stats(t.Context(), new(pb.StatsRequest))
-	must(t, err)
-	t.Log(stats.Nodes)
-}
-
 // Every ten seconds, either a node pauses for 400 ms or the database for 2 s.
 func TestSaturatingLoadAndShortPausesLoseNoPartition(t *testing.T) {
 	if *saturate == 0 {

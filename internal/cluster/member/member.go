@@ -48,6 +48,8 @@ type Host interface {
 	Bytes(partition int) int64
 	// Room is the memory that is left for more partitions. It must be quick.
 	Room() int64
+	// MakeRoom tries to raise Room to so many bytes.
+	MakeRoom(bytes int64)
 }
 
 // Config says how to join. Advertise is required.

@@ -157,6 +157,8 @@ func (n *node) Drop(partition int) {
 
 func (*node) Paused(int) {}
 
+func (*node) MakeRoom(int64) {}
+
 func (n *node) Bytes(int) int64 { return partitionBytes }
 func (n *node) Room() int64     { return n.memory.Load() - n.used.Load() }
 

@@ -46,7 +46,8 @@ func (m *Member) Run(ctx context.Context, host Host) error {
 	renewing, stopRenewing := context.WithCancel(lasting)
 	var background sync.WaitGroup
 	background.Go(func() { r.keepLease(renewing) })
-	background.Go(func() { r.dropUnheld(renewing) })
+	background.Go(func() { every(renewing, r.config.Lease/surveysPerLease, r.dropUnheld) })
+	background.Go(func() { every(ctx, r.config.Lease/renewalsPerLease, r.maybeMakeRoom) })
 
 	for ctx.Err() == nil {
 		r.step(ctx)
@@ -157,28 +158,40 @@ func (r *runner) offer() lease.Offer {
 	return lease.Offer{Capacity: r.capacity, Willing: r.clockError == nil && !r.leaving.Load()}
 }
 
-// dropUnheld runs apart from the surveys, which hang just when it is needed.
-func (r *runner) dropUnheld(ctx context.Context) {
-	ticker := time.NewTicker(r.config.Lease / surveysPerLease)
+// every calls f at that interval until ctx ends.
+func every(ctx context.Context, interval time.Duration, f func()) {
+	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ticker.C:
+			f()
 		case <-ctx.Done():
 			return
 		}
-		r.mu.Lock()
-		r.endAll(func(t *tenure) error {
-			if t.log == nil {
-				return nil
-			}
-			if err := t.log.Held(); !journal.IsPaused(err) {
-				return err
-			}
-			r.host.Paused(t.partition.Number)
+	}
+}
+
+// dropUnheld runs apart from the surveys, which hang just when it is needed.
+func (r *runner) dropUnheld() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.endAll(func(t *tenure) error {
+		if t.log == nil {
 			return nil
-		})
-		r.mu.Unlock()
+		}
+		if err := t.log.Held(); !journal.IsPaused(err) {
+			return err
+		}
+		r.host.Paused(t.partition.Number)
+		return nil
+	})
+}
+
+// maybeMakeRoom has the host free memory, which can take a while, if a partition fits in no node's.
+func (r *runner) maybeMakeRoom() {
+	if sizes := r.homelessSizes(); len(sizes) > 0 {
+		r.host.MakeRoom(slices.Min(sizes))
 	}
 }
 
@@ -258,7 +271,7 @@ func (r *runner) complain() {
 		complaint = "PostgreSQL cannot be reached"
 	case status.Err != nil:
 		complaint = "this node can own no partitions"
-	case r.anyHomeless():
+	case len(r.homelessSizes()) > 0:
 		complaint = "a partition is not served: no node has the memory for it"
 	}
 	switch complaint {
@@ -271,8 +284,13 @@ func (r *runner) complain() {
 	r.complaint = complaint
 }
 
-func (r *runner) anyHomeless() bool {
+func (r *runner) homelessSizes() (sizes []int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.Contains(r.homeless, true)
+	for _, p := range r.survey.Partitions {
+		if r.homeless[p.Number] {
+			sizes = append(sizes, p.Bytes)
+		}
+	}
+	return sizes
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/timerd/timerd/internal/store/journal"
 )
 
-// handOverTimeout bounds the last commit of a partition that is being dropped.
-const handOverTimeout = 2 * time.Second
+// handOverTimeout bounds the last commit of a partition that is being dropped. It outlasts a lapse of its lease.
+const handOverTimeout = 4 * time.Second
 
 // A partition is one log and the timers in it, from Load to Drop.
 type partition struct {
@@ -50,6 +50,7 @@ type partition struct {
 
 	_ [64]byte // every call writes what follows, and reads the above
 
+	cleared cleared
 	disk    diskState
 	written atomic.Int64 // bytes in the log
 	live    atomic.Int64 // bytes that a copy of its timers would take
@@ -184,7 +185,7 @@ func (n *Node) halt(p *partition) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), handOverTimeout)
 	defer cancel()
-	p.handedOver.Store(p.log.Held() == nil && p.writer.Wait(ctx, p.tail()) == nil)
+	p.handedOver.Store(p.writer.Wait(ctx, p.tail()) == nil)
 	p.writer.Close()
 }
 

@@ -71,6 +71,7 @@ func (n *Node) changeState(queue string, partitions []int, change func(*queueSta
 	states := make([]queueState, len(served))
 	for i, p := range served { // first, so that a refusal changes nothing
 		states[i] = q.states[p]
+		states[i].settings.Version = max(states[i].settings.Version, p.cleared.versionOf(queue))
 		if err = change(&states[i]); err == nil && !states[i].isDefault() {
 			err = n.admit(q)
 		}
@@ -80,6 +81,9 @@ func (n *Node) changeState(queue string, partitions []int, change func(*queueSta
 	}
 	var commit Commit
 	for i, p := range served {
+		if p.number == HomeOf(queue, len(n.partitions)) {
+			p.cover(states[i].settings.Version) // so that a later home's versions are higher, even if it has forgotten this one
+		}
 		n.setState(q, p, states[i])
 		commit.need(p, p.logState(q, states[i]))
 	}
@@ -124,7 +128,9 @@ func (n *Node) setState(q *queue, p *partition, state queueState) {
 	old := q.states[p]
 	switch {
 	case state.isDefault():
-		delete(q.states, p)
+		if delete(q.states, p); state.settings.Version > 0 {
+			p.cleared.note(q.name, state.settings.Version)
+		}
 	case q.states == nil:
 		q.states = map[*partition]queueState{p: state}
 	default:
