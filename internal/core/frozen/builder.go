@@ -3,13 +3,15 @@ package frozen
 import (
 	"cmp"
 	"encoding/binary"
+	"math/bits"
+	"runtime"
 	"slices"
 )
 
 const (
 	// A run is thawed whole when its first timer is due, and other blobs have runs for the same times.
-	// Cutting each lane in this many keeps all that is thawed early to a small share of what is frozen.
-	runsPerLane = 128
+	// Cutting each lane in at least this many keeps all that is thawed early to a small share of what is frozen.
+	runsPerLane = 96
 	// maxRunBytes is about a millisecond's work to thaw, and fewer than record.MaxRun timers.
 	maxRunBytes = 512 << 10
 	// A lane with less than this share of a run is not worth the memory that a run takes.
@@ -20,7 +22,7 @@ const (
 
 // A Builder makes blobs. It can be used again, with the same memory, after Build.
 type Builder struct {
-	// RunBytes is the least size at which a run is cut.
+	// RunBytes is a size that a run may always have.
 	RunBytes int
 
 	items  []byte // encoded, in the order of Add
@@ -30,6 +32,7 @@ type Builder struct {
 
 	blob, directory, keys []byte
 	order                 []uint64
+	prefetched            byte
 }
 
 type laneName struct {
@@ -91,7 +94,7 @@ func (b *Builder) Build(number uint64) []byte {
 	b.directory = append(b.directory[:0], 0, 0, 0, 0)
 	for i := range b.lanes {
 		if l := &b.lanes[i]; l.bytes >= b.RunBytes/leastShareOfRun {
-			b.addLane(number, l)
+			b.addRuns(number, l.laneName, l.timers, min(max(l.bytes/runsPerLane, b.RunBytes), maxRunBytes))
 		}
 	}
 	b.items, b.lanes = b.items[:0], b.lanes[:0]
@@ -106,27 +109,53 @@ func (b *Builder) Build(number uint64) []byte {
 	return b.blob
 }
 
-func (b *Builder) addLane(number uint64, l *lane) {
-	slices.SortFunc(l.timers, func(a, b added) int {
-		if a.due != b.due {
-			return cmp.Compare(a.due, b.due)
-		}
-		return cmp.Compare(a.rank, b.rank)
-	})
-	runBytes := min(max(l.bytes/runsPerLane, b.RunBytes), maxRunBytes)
-	for rest := l.timers; len(rest) > 0; {
-		n := 0
-		for size := 0; n < len(rest) && size <= runBytes; n++ {
-			size += int(rest[n].size)
-		}
-		b.addRun(number, l.laneName, rest[:n])
-		rest = rest[n:]
+// addRuns halves some timers by when they are due, until each part is small enough for a run. That is much less work than sorting them.
+func (b *Builder) addRuns(number uint64, name laneName, timers []added, runBytes int) {
+	size := 0
+	for i := range timers {
+		size += int(timers[i].size)
 	}
+	if runtime.Gosched(); size <= runBytes || len(timers) == 1 { // a blob takes long, and timers are due meanwhile
+		b.addRun(number, name, timers)
+		return
+	}
+	earlier := divide(timers)
+	b.addRuns(number, name, timers[:earlier], runBytes)
+	b.addRuns(number, name, timers[earlier:], runBytes)
 }
 
-// addRun takes timers in the order in which they are due.
+func compareAdded(a, b added) int {
+	if a.due != b.due {
+		return cmp.Compare(a.due, b.due)
+	}
+	return cmp.Compare(a.rank, b.rank)
+}
+
+// divide moves about the earlier half of two or more timers to the front, and returns how many that is.
+func divide(timers []added) (earlier int) {
+	var buffer [63]added
+	sample := buffer[:min(len(buffer), len(timers))]
+	for i := range sample {
+		sample[i] = timers[i*len(timers)/len(sample)]
+	}
+	slices.SortFunc(sample, compareAdded)
+	middle := sample[len(sample)/2]
+	for i, t := range timers {
+		// Every timer is swapped, as a branch here would be mispredicted half the time.
+		timers[i], timers[earlier] = timers[earlier], t
+		_, borrow := bits.Sub64(t.rank, middle.rank, 0)
+		_, borrow = bits.Sub64(uint64(t.due)^1<<63, uint64(middle.due)^1<<63, borrow)
+		earlier += int(borrow)
+	}
+	return max(earlier, 1)
+}
+
 func (b *Builder) addRun(number uint64, name laneName, timers []added) {
-	r := Run{Lane: name.Lane, First: timers[0].due, FirstRank: timers[0].rank, Last: timers[len(timers)-1].due}
+	first, last := slices.MinFunc(timers, compareAdded), slices.MaxFunc(timers, compareAdded)
+	r := Run{Lane: name.Lane, First: first.due, FirstRank: first.rank, Last: last.due}
+	for _, t := range timers { // a pass of its own lets the cache misses overlap
+		b.prefetched += b.items[t.offset] + b.items[t.offset+t.size-1]
+	}
 	b.order, b.keys = b.order[:0], b.keys[:0]
 	for i, t := range timers {
 		b.order = append(b.order, uint64(t.key)<<placeBits|uint64(i))
@@ -149,5 +178,5 @@ func (b *Builder) addRun(number uint64, name laneName, timers []added) {
 		offset, size := r.BlockRange(i)
 		binary.LittleEndian.PutUint32(b.blob[offset:], checksum(number, uint32(offset), b.blob[offset+4:offset+size]))
 	}
-	b.directory = (&Listing{r, name.queue, b.keys}).appendTo(b.directory)
+	b.directory = (&Listing{Run: r, Queue: name.queue, keys: b.keys}).appendTo(b.directory)
 }

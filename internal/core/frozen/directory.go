@@ -69,6 +69,7 @@ func (r *Run) Range() (offset, size int) {
 type Listing struct {
 	Run
 	Queue string
+	Size  int // the sum of its timers'
 	keys  []byte
 }
 
@@ -138,7 +139,7 @@ func ReadDirectory(blob uint64, offset int, b []byte) (listings []Listing, err e
 	return listings, nil
 }
 
-// decode leaves l without timers if b is cut short.
+// decode leaves l without timers if b is cut short or out of order.
 func (l *Listing) decode(b []byte) (rest []byte) {
 	queue, n := protowire.ConsumeBytes(b)
 	var v [6]uint64
@@ -158,8 +159,13 @@ func (l *Listing) decode(b []byte) (rest []byte) {
 	if l.keys, n = protowire.ConsumeBytes(b); n < 0 {
 		return nil
 	}
-	for range l.Keys {
-		l.Timers++
+	var previous Key
+	for _, t := range l.Keys {
+		if l.Timers, l.Size = l.Timers+1, l.Size+t.Size; t.Key < previous {
+			l.Timers = 0
+			return nil
+		}
+		previous = t.Key
 	}
 	return b[n:]
 }

@@ -86,9 +86,6 @@ func (x *Index) Find(hash uint32) iter.Seq[Entry] {
 	}
 }
 
-// Tags returns most of the memory that Find will read, for the caller to bring into the cache. The Index must not be empty.
-func (x *Index) Tags(hash uint32) []byte { return x.leafOf(hash).tags() }
-
 // Insert adds an entry.
 func (x *Index) Insert(e Entry) {
 	x.Reserve(0)

@@ -34,11 +34,11 @@ func (r *loggedRun) has(place int) bool {
 	return place/8 < len(r.places) && r.places[place/8]>>(place%8)&1 != 0
 }
 
-func (r *loggedRun) live() (timers int) {
-	for _, b := range r.places {
-		timers += bits.OnesCount8(b)
+func countBits(places []byte) (set int) {
+	for _, b := range places {
+		set += bits.OnesCount8(b)
 	}
-	return timers
+	return set
 }
 
 // apply takes an OpFreeze, OpThaw or OpRun. If a run's first operations were cut off, an OpRun lies ahead.
@@ -82,7 +82,7 @@ func readDirectory(number uint64, read func(offset, size int) ([]byte, error)) (
 func (n *Node) loadBlobs(ctx context.Context, p *partition, logged map[record.RunName]*loggedRun) error {
 	byBlob, byQueue := map[uint64]map[uint32]*loggedRun{}, map[string]int{}
 	for name, r := range logged {
-		if live := r.live(); live > 0 {
+		if live := countBits(r.places); live > 0 {
 			if byBlob[name.Blob] == nil {
 				byBlob[name.Blob] = map[uint32]*loggedRun{}
 			}
@@ -118,12 +118,8 @@ func (n *Node) loadBlob(ctx context.Context, p *partition, number uint64, logged
 		if int(i) >= len(listings) || listings[i].Queue != l.queue {
 			return errNotTheJournals
 		}
-		r := b.runs[i]
-		if err := n.indexRun(r, &listings[i], l, timersByQueue[l.queue]); err != nil {
+		if err := n.indexRun(b.runs[i], &listings[i], l, timersByQueue[l.queue]); err != nil {
 			return err
-		}
-		if r.release(); int(r.live.Load()) != l.live() {
-			return errNotTheJournals
 		}
 	}
 	return ctx.Err()
@@ -131,26 +127,44 @@ func (n *Node) loadBlob(ctx context.Context, p *partition, number uint64, logged
 
 // indexRun adds a run's live timers to their tables, which are to have so many frozen timers between them.
 func (n *Node) indexRun(r *frozenRun, listing *frozen.Listing, logged *loggedRun, expected int) error {
+	keys, size := make([]frozen.Key, 0, r.Timers), 0
+	for place, t := range listing.Keys {
+		if logged.has(place) {
+			r.set(place)
+			keys, size = append(keys, t.Key), size+t.Size
+		}
+	}
+	if len(keys) != countBits(logged.places) {
+		return errNotTheJournals
+	}
+	r.addLive(len(keys), size)
 	tx := n.begin()
 	defer tx.end()
-	var tb *table
-	for place, t := range listing.Keys {
-		if !logged.has(place) {
-			continue
+	var buffer [stride]frozen.Lookup
+	for len(keys) > 0 {
+		s := tx.lockStripe(logged.queue, keys[0].Hash())
+		if _ = n.admitWithin(s.q, math.MaxInt); r.of == nil && !n.frozenRunsOf(s.q).register(r) {
+			return fmt.Errorf("queue %q would have more than %d runs on this node", logged.queue, frozen.MaxRuns)
 		}
-		if tb == nil || !tb.s.has(t.Key.Hash()) {
-			tb = n.table(tx.lockStripe(logged.queue, t.Key.Hash()), r.blob.p)
-			if tx.touch(tb); tb.s.bits > 0 {
-				tb.frozen.Reserve(expected >> tb.s.bits)
+		tb := n.table(s, r.blob.p)
+		if tx.touch(tb); s.bits > 0 {
+			tb.frozen.Reserve(expected >> s.bits)
+		}
+		for len(keys) > 0 && s.has(keys[0].Hash()) {
+			lookups := buffer[:0]
+			for _, key := range keys[:min(len(keys), stride)] {
+				if s.has(key.Hash()) {
+					lookups = append(lookups, frozen.Lookup{Index: &tb.frozen, Hash: key.Hash()})
+				}
+			}
+			if tb.frozen.Len() > 0 {
+				tx.prefetched += frozen.Prefetch(lookups, true)
+			}
+			for range lookups {
+				tb.indexFrozen(r, keys[0])
+				keys = keys[1:]
 			}
 		}
-		if r.of == nil {
-			_ = n.admitWithin(tb.s.q, math.MaxInt)
-			if !n.frozenRunsOf(tb.s.q).register(r) {
-				return fmt.Errorf("queue %q would have more than %d runs on this node", logged.queue, frozen.MaxRuns)
-			}
-		}
-		tb.addFrozen(r, place, t.Key, t.Size)
 	}
 	return nil
 }

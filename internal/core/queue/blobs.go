@@ -23,7 +23,8 @@ type blob struct {
 
 	live    atomic.Int64 // the size of those that are still frozen in it
 	filling atomic.Bool  // it may yet get timers
-	damaged atomic.Bool
+	// suspectUntil is a while after damage was found in it. Until then that is not logged again, and it is not rewritten.
+	suspectUntil atomic.Int64
 }
 
 // blobSet is a partition's blobs.
@@ -54,9 +55,7 @@ func (p *partition) addBlob(number uint64, listings []frozen.Listing, inherited 
 	b.filling.Store(true)
 	for i := range listings {
 		b.runs = append(b.runs, newFrozenRun(b, i, listings[i].Run))
-		for _, t := range listings[i].Keys {
-			b.size += int64(t.Size)
-		}
+		b.size += int64(listings[i].Size)
 	}
 	p.blobs.mu.Lock()
 	defer p.blobs.mu.Unlock()
@@ -65,6 +64,15 @@ func (p *partition) addBlob(number uint64, listings []frozen.Listing, inherited 
 	}
 	p.blobs.byNumber[number] = b
 	return b
+}
+
+func (p *partition) removeBlob(b *blob) {
+	for _, r := range b.runs {
+		r.unstore()
+	}
+	p.blobs.mu.Lock()
+	defer p.blobs.mu.Unlock()
+	delete(p.blobs.byNumber, b.number)
 }
 
 func (p *partition) allBlobs() []*blob {
@@ -108,9 +116,7 @@ func (p *partition) deleteEmptyBlobs(ctx context.Context) error {
 		if err := p.log.DeleteBlob(ctx, b.number); err != nil {
 			return err
 		}
-		p.blobs.mu.Lock()
-		delete(p.blobs.byNumber, b.number)
-		p.blobs.mu.Unlock()
+		p.removeBlob(b)
 	}
 	return nil
 }
@@ -121,7 +127,7 @@ func (n *Node) rewriteBlob(p *partition) bool {
 	var emptiest *blob
 	var size, live int64
 	for _, b := range p.allBlobs() {
-		if b.filling.Load() || b.damaged.Load() {
+		if b.filling.Load() || b.suspectUntil.Load() > n.set.Now() {
 			continue
 		}
 		size, live = size+b.size, live+b.live.Load()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/puzpuzpuz/xsync/v4"
 	"go.uber.org/atomic"
@@ -139,7 +140,8 @@ func (tx *txn) unreadable(b *blob, err error) *refusal.Error {
 		return refusal.Errorf(pb.ReasonNotServing, "frozen timers could not be read from %s: %v; nothing was changed, so try again", name, err)
 	}
 	tx.counts.DamagedReads++
-	if !b.damaged.Swap(true) {
+	if tx.now >= b.suspectUntil.Load() {
+		b.suspectUntil.Store(tx.now + int64(time.Minute))
 		tx.n.log.Error("frozen timers cannot be read; they are kept, and tried again", "blob", name, "error", err)
 	}
 	return refusal.Errorf(pb.ReasonDamaged, "frozen timers cannot be read from %s: %v; restore it from a backup", name, err)

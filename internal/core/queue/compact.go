@@ -40,7 +40,7 @@ func (n *Node) compactTable(ctx context.Context, s *stripe, p *partition) (memor
 		tb.timers.Drain()
 		tb.bytes.Drain()
 	})
-	_ = n.scanTable(ctx, s, p, func(tx *txn, k *key) { // fails only with ctx
+	_ = n.scanTable(ctx, s, p, &s.q.taking, func(tx *txn, k *key) { // fails only with ctx
 		f := &k.t.Value
 		// Moving a flight would take it out of its order of expiry.
 		if f.state() != inFlight && (k.timers.Draining(k.ref) || k.bytes.Draining(f.data) || k.bytes.Draining(f.details)) {

@@ -2,8 +2,11 @@ package queue
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"runtime"
+	"slices"
+	"sync"
 
 	"github.com/timerd/timerd/internal/core/frozen"
 	"github.com/timerd/timerd/internal/core/record"
@@ -14,58 +17,73 @@ import (
 // as a blob; and each timer that is still like its copy leaves memory. A crash before that
 // last step is durable leaves a blob that the journal does not name, which is deleted.
 
-// copyStride is how many timers are looked at in one hold of a lock.
-const copyStride = 4 * stride
+const (
+	// copyStride is how many timers are looked at in one hold of a lock.
+	copyStride = 4 * stride
 
-// freeze frees about so many bytes, and reports whether it froze anything.
-func (f *freezer) freeze(tables []residentTable, bytes int64) (gained bool) {
-	if f.builder == nil {
-		f.builder = &frozen.Builder{RunBytes: f.runBytes}
-	}
+	maxFreezeWorkers = 8
+	bytesPerWorker   = 8 << 20
+)
+
+// freeze frees about so many bytes on up to so many Ps, and reports whether it froze anything.
+func (f *freezer) freeze(tables []residentTable, bytes int64, procs int) bool {
 	c := f.choose(tables, bytes)
-	for _, p := range f.n.loaded() {
-		_ = p.withStore(func() error { // fails only with the partition
-			gained = f.freezePartition(p, tables, c) || gained
-			return nil
-		})
+	workers := min(int(max(bytes/bytesPerWorker, 1)), procs, maxFreezeWorkers)
+	for len(f.workers) < workers {
+		f.workers = append(f.workers, &freezeWorker{freezer: f, builder: frozen.Builder{RunBytes: f.runBytes}})
 	}
-	return gained
+	slices.SortStableFunc(tables, func(a, b residentTable) int { return cmp.Compare(a.p.number, b.p.number) })
+	var working sync.WaitGroup
+	for i, w := range f.workers[:workers] {
+		w.gained, w.blobBytes = false, min(max(f.n.share(blobShare), minRunBytes), maxBlobBytes)/int64(workers)
+		working.Go(func() { w.freeze(tables[i*len(tables)/workers:(i+1)*len(tables)/workers], c) })
+	}
+	working.Wait()
+	return slices.ContainsFunc(f.workers[:workers], func(w *freezeWorker) bool { return w.gained })
 }
 
-func (f *freezer) freezePartition(p *partition, tables []residentTable, c *choice) (gained bool) {
-	var err error
-	write := func() {
-		var froze bool
-		if froze, err = f.writeBlob(p); froze {
-			gained = true
-			f.answer(true)
+// A freezeWorker does a share of one pass at a time.
+type freezeWorker struct {
+	*freezer
+	builder   frozen.Builder
+	scan      runScan
+	blobBytes int64
+	gained    bool
+}
+
+// freeze takes tables in order of partition.
+func (w *freezeWorker) freeze(tables []residentTable, c *choice) {
+	for len(tables) > 0 {
+		p, n := tables[0].p, 1
+		for n < len(tables) && tables[n].p == p {
+			n++
 		}
+		err := p.withStore(func() error { return w.freezePartition(p, tables[:n], c) })
+		if p.ctx.Err() == nil && !w.failing.Swap(err != nil) && err != nil {
+			w.n.log.Warn("memory is short, and timers could not be frozen", "partition", p.number, "error", err)
+		}
+		tables = tables[n:]
 	}
+}
+
+// freezePartition leaves the builder empty.
+func (w *freezeWorker) freezePartition(p *partition, tables []residentTable, c *choice) error {
+	size := int(min(w.blobBytes, p.diskSpace().total()/16))
 	for _, t := range tables {
-		if t.p != p {
-			continue
-		}
-		size := int(min(max(f.n.share(blobShare), minRunBytes), maxBlobBytes, p.diskSpace().total()/16))
-		for next := slab.Ref(1); next != 0 && err == nil && p.ctx.Err() == nil; runtime.Gosched() {
-			f.builder.Prepare(copyStride, min(size, scanCommitBytes))
+		for next := slab.Ref(1); next != 0 && p.ctx.Err() == nil; runtime.Gosched() {
+			w.builder.Prepare(copyStride, min(size, scanCommitBytes))
 			from := next
 			next = 0
-			f.n.withTable(t.s, p, func(tx *txn, tb *table) { next = tx.copyChosen(tb, from, c, f.builder) })
-			if f.builder.Size() >= size {
-				write()
+			w.n.withTable(t.s, p, func(tx *txn, tb *table) { next = tx.copyChosen(tb, from, c, &w.builder) })
+			if w.builder.Size() < size {
+				continue
+			}
+			if err := w.writeBlob(p); err != nil {
+				return err
 			}
 		}
 	}
-	if err == nil {
-		write()
-	}
-	if err == nil {
-		f.failure = ""
-	} else if p.ctx.Err() == nil && f.failure == "" {
-		f.failure = err.Error()
-		f.n.log.Warn("memory is short, and timers could not be frozen", "partition", p.number, "error", err)
-	}
-	return gained
+	return w.writeBlob(p)
 }
 
 // copyChosen looks at a stride of a table, and returns where to go on, or zero at the end.
@@ -111,41 +129,48 @@ func (tx *txn) laneOf(tb *table, t *timer) (lane frozen.Lane, due int64) {
 	return lane, due
 }
 
-// writeBlob empties the builder, and reports whether that froze any timer.
-func (f *freezer) writeBlob(p *partition) (froze bool, _ error) {
-	if f.builder.Size() == 0 {
-		return false, nil
+// writeBlob empties the builder, and freezes what it had.
+func (w *freezeWorker) writeBlob(p *partition) error {
+	if w.builder.Size() == 0 {
+		return nil
 	}
-	number := f.n.takeNumbers(1)
+	number := w.n.takeNumbers(1)
 	p.cover(number)
-	data := f.builder.Build(number)
+	data := w.builder.Build(number)
 	if data == nil {
-		return false, nil
+		return nil
 	}
 	listings, err := readDirectory(number, func(offset, size int) ([]byte, error) { return data[offset:][:size], nil })
 	if err != nil {
-		return false, err
+		return err
 	}
 	b := p.addBlob(number, listings, false)
 	defer b.filling.Store(false)
 	if err := p.writeBlob(p.ctx, number, data); err != nil {
-		return false, err
+		return err
 	}
+	defer p.writer.Flush()
 	for i, r := range b.runs {
-		// The journal grows by less than the run, and shrinks by more at the next reclamation.
-		release, refused := p.reserveDisk(p.ctx, func() batchNeeds { return batchNeeds{bytes: int64(r.storedBytes() / 2), freezes: true} })
-		if refused != nil {
-			return froze, refused
-		}
 		offset, size := r.Range()
-		err := f.scan.decode(listings[i].Queue, r, data[offset:][:size], everyTimer)
-		froze = f.n.fillRun(r, &f.scan) || froze
-		if release(); err != nil {
-			return froze, err
+		if err := w.scan.decode(listings[i].Queue, r, data[offset:][:size], everyTimer); err != nil {
+			return err
 		}
+		// The journal grows by less than the run, and shrinks by more at the next reclamation.
+		release, refused := p.reserveDisk(p.ctx, func() batchNeeds { return batchNeeds{bytes: int64(size / 2), freezes: true} })
+		if refused != nil {
+			return refused
+		}
+		froze := w.n.fillRun(r, &w.scan)
+		if release(); froze {
+			w.gained = true
+		}
+		// Waking them for each run would have them mostly find the room taken.
+		if w.gained && (i%16 == 15 || i == len(b.runs)-1) {
+			w.answer(true)
+		}
+		runtime.Gosched()
 	}
-	p.writer.Flush()
-	return froze, nil
+	return nil
 }
 
 func (p *partition) writeBlob(ctx context.Context, number uint64, data []byte) error {
@@ -154,6 +179,9 @@ func (p *partition) writeBlob(ctx context.Context, number uint64, data []byte) e
 		return refused
 	}
 	defer release()
+	if err := p.writer.Wait(ctx, p.headerAt.Load()); err != nil { // so that no later owner uses its number
+		return err
+	}
 	return p.log.WriteBlob(ctx, number, data)
 }
 
@@ -163,9 +191,12 @@ func (n *Node) fillRun(r *frozenRun, copies *runScan) bool {
 	if q == nil || !n.frozenRunsOf(q).register(r) {
 		return false
 	}
-	q.freezing.Lock()
-	defer q.freezing.Unlock()
+	q.freezing.RLock()
+	defer q.freezing.RUnlock()
 	r.of.beginFilling(r)
+	// A timer can be stopped as soon as it is frozen, so they are all counted first, and the rest taken off afterwards.
+	unfilled, unfilledSize := r.Timers+1, r.storedBytes()
+	r.addLive(unfilled, unfilledSize)
 	tx := n.begin()
 	tx.freezing = true
 	tx.eachResident(copies.targets, func(i int, k *key) {
@@ -173,14 +204,16 @@ func (n *Node) fillRun(r *frozenRun, copies *runScan) bool {
 			d := tx.change(k.table, nil)
 			d.ops = record.AppendFreeze(d.ops, k.id, r.name, t.place)
 			tx.evict(k)
-			k.addFrozen(r, t.place, t.key, t.size)
+			k.indexFrozen(r, t.key)
+			r.set(t.place)
+			unfilled, unfilledSize = unfilled-1, unfilledSize-t.size
 			tx.counts.Frozen++
 		}
 	})
 	froze := tx.counts.Frozen > 0
 	tx.freezing = false
 	tx.end()
-	r.release()
+	r.addLive(-unfilled, -unfilledSize)
 	r.of.lineUp(r)
 	return froze
 }

@@ -2,11 +2,11 @@ package queue
 
 import (
 	"cmp"
+	"runtime"
 	"sync"
+	"time"
 
 	"go.uber.org/atomic"
-
-	"github.com/timerd/timerd/internal/core/frozen"
 )
 
 // The freezer keeps timers within these hundredths of the memory limit. A queue's growth
@@ -23,6 +23,9 @@ const (
 
 	maxBlobBytes = 32 << 20
 	minRunBytes  = 16 << 10
+
+	// Timers are flooding in if one pass is needed this soon after another.
+	floodSpan = int64(3 * time.Second)
 )
 
 func (n *Node) share(hundredths int64) int64 { return n.limits.Memory / 100 * hundredths }
@@ -38,11 +41,12 @@ type freezer struct {
 	mu      sync.Mutex
 	request *roomRequest // nil unless someone is waiting
 
-	// Only its task uses these.
-	builder  *frozen.Builder // kept from one pass to the next, while each has work
-	scan     runScan
 	runBytes int
-	failure  string // the last that was logged
+	failing  atomic.Bool // that has been logged
+
+	// Only its task uses these.
+	workers    []*freezeWorker // kept with their buffers, during a flood
+	floodUntil int64
 }
 
 // A roomRequest is shared by all who wait at one time.
@@ -118,17 +122,25 @@ func (f *freezer) ceiling() int64 {
 func (f *freezer) pass() {
 	n, asked := f.n, f.asked()
 	tables, resident := n.residents()
-	gained, ceiling := false, f.ceiling()
-	if resident > ceiling {
-		gained = f.freeze(tables, resident-ceiling+min(n.share(passShare), ceiling/2))
-	} else {
-		f.builder, f.scan = nil, runScan{}
+	gained, ceiling, tolerated := false, f.ceiling(), n.share(compactShare)
+	flooded := n.set.Now() < f.floodUntil
+	switch {
+	case resident > ceiling && flooded:
+		// Timers that lie side by side in memory are much cheaper to freeze, and their cells to use again.
+		gained = f.freeze(tables, resident-ceiling/8, runtime.GOMAXPROCS(0))
+	case resident > ceiling:
+		gained = f.freeze(tables, resident-ceiling+min(n.share(passShare), ceiling/2), 1)
+	case !flooded:
+		f.workers, tolerated = nil, n.share(freezeShare) // the page cache has a better use for it now
 	}
-	if asked && !gained || n.memory.Load() > n.share(compactShare) {
+	if gained {
+		f.floodUntil = n.set.Now() + floodSpan
+	}
+	if asked && !gained || n.memory.Load() > tolerated {
 		gained = f.compact(asked) || gained
 	}
 	if asked && !gained && resident <= ceiling { // a large timer, say, or a small limit
-		gained = f.freeze(tables, resident/2)
+		gained = f.freeze(tables, resident/2, 1)
 	}
 	if asked && !gained {
 		f.answer(false)

@@ -27,7 +27,7 @@ type frozenRun struct {
 	frozen.Run
 	name record.RunName
 	blob *blob
-	live atomic.Int32    // its timers, and one more while it is being filled
+	live atomic.Int32    // its timers; more while it is being filled
 	bits []atomic.Uint32 // by place. Stripes share them, and each changes only its own timers'.
 
 	// Set by register.
@@ -35,15 +35,17 @@ type frozenRun struct {
 	number uint32 // what the index calls it
 
 	// Guarded by of.mu.
+	filling bool
 	retired bool
 	failing bool // it could not be read, and is out of line until it is tried again
 }
 
 func newFrozenRun(b *blob, place int, run frozen.Run) *frozenRun {
 	r := &frozenRun{Run: run, name: record.RunName{Blob: b.number, Run: uint32(place)}, blob: b, bits: make([]atomic.Uint32, (run.Timers+31)/32)}
-	r.live.Store(1)
 	return r
 }
+
+func (r *frozenRun) set(place int) { r.bits[place/32].Or(1 << (place % 32)) }
 
 func (r *frozenRun) has(place int) bool { return r.bits[place/32].Load()>>(place%32)&1 != 0 }
 
@@ -92,12 +94,13 @@ type frozenRuns struct {
 	n      *Node
 	q      *queue
 	thawer task
+	warned bool // only the thawer uses it
 
 	// mu is taken inside a stripe's lock, and around the queue's.
 	mu       sync.RWMutex
 	byNumber []*frozenRun // nil where the number is vacant
 	vacant   []uint32
-	places   int          // in all of them, live or not
+	places   int          // in all that the store still has, live or not
 	bytes    int          // that they take in their blobs
 	history  atomic.Int32 // how many are of ended timers
 	thawLine
@@ -127,21 +130,12 @@ func (f *frozenRuns) register(r *frozenRun) bool {
 		return false
 	}
 	r.of, f.byNumber[r.number] = f, r
-	f.count(r, 1)
-	return true
-}
-
-// count adds r to the totals, or with a sign of -1 takes it away.
-func (f *frozenRuns) count(r *frozenRun, sign int) {
-	f.places, f.bytes = f.places+sign*r.Timers, f.bytes+sign*r.storedBytes()
+	f.places, f.bytes = f.places+r.Timers, f.bytes+r.storedBytes()
 	if r.ended() {
-		f.history.Add(int32(sign))
+		f.history.Add(1)
 	}
-	if sign > 0 {
-		f.n.use(f.q, r.blob.p, r.usage())
-	} else {
-		f.n.use(f.q, r.blob.p, usage{}.minus(r.usage()))
-	}
+	f.n.use(f.q, r.blob.p, r.usage())
+	return true
 }
 
 func (q *queue) hasFrozenHistory() bool {
@@ -149,9 +143,10 @@ func (q *queue) hasFrozenHistory() bool {
 	return f != nil && f.history.Load() > 0
 }
 
-// release counts one of r's timers as gone, or its filling as done.
-func (r *frozenRun) release() {
-	if r.live.Add(-1) == 0 {
+// addLive counts timers as having come to r, or if negative as having left it.
+func (r *frozenRun) addLive(timers, size int) {
+	r.blob.live.Add(int64(size))
+	if r.live.Add(int32(timers)) == 0 {
 		r.retire()
 	}
 }
@@ -159,18 +154,28 @@ func (r *frozenRun) release() {
 // retire forgets a run that no index refers to.
 func (r *frozenRun) retire() {
 	f := r.of
-	if f == nil {
-		return
-	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if r.retired {
 		return
 	}
 	r.retired, f.byNumber[r.number], f.vacant = true, nil, append(f.vacant, r.number)
-	f.count(r, -1)
+	if r.ended() {
+		f.history.Add(-1)
+	}
+	f.n.use(f.q, r.blob.p, usage{}.minus(r.usage()))
 	f.left++
 	f.thawer.wake()
+}
+
+// unstore is for when this node's store no longer has r.
+func (r *frozenRun) unstore() {
+	if f := r.of; f != nil {
+		r.retire()
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.places, f.bytes = f.places-r.Timers, f.bytes-r.storedBytes()
+	}
 }
 
 // matchingRuns returns the runs that pass a test.
@@ -199,14 +204,6 @@ func (tb *table) indexFrozen(r *frozenRun, key frozen.Key) {
 	tb.s.frozen++
 }
 
-// addFrozen makes a place in a run live.
-func (tb *table) addFrozen(r *frozenRun, place int, key frozen.Key, size int) {
-	tb.indexFrozen(r, key)
-	r.bits[place/32].Or(1 << (place % 32))
-	r.live.Add(1)
-	r.blob.live.Add(int64(size))
-}
-
 // A zombie is a place that a txn has emptied.
 type zombie struct {
 	run  *frozenRun
@@ -228,8 +225,7 @@ func (tx *txn) removeFrozen(tb *table, t *frozenTimer) {
 // their blob be deleted and later timers be sent.
 func (tx *txn) countZombies() {
 	for _, z := range tx.zombies {
-		z.run.blob.live.Sub(int64(z.size))
-		z.run.release()
+		z.run.addLive(-1, -z.size)
 	}
 	clear(tx.zombies)
 	tx.zombies = tx.zombies[:0]

@@ -68,7 +68,7 @@ func (r *rig) checkQueue(q *queue, byPartition map[*partition]usage) {
 		r.checkFlights(s, held)
 	}
 	for _, run := range runs {
-		live := (&loggedRun{places: run.places()}).live()
+		live := countBits(run.places())
 		r.require(live > 0 && live == entries[run] && live == int(run.live.Load()), "a run has %d timers, %d entries, and counts %d", live, entries[run], run.live.Load())
 		use(run.blob.p, run.usage())
 		delete(entries, run)

@@ -40,6 +40,12 @@ func (tx *txn) remove(k *key) {
 
 // forget is remove for this process alone.
 func (tx *txn) forget(k *key) {
+	k.floor = max(k.floor, k.t.Value.generation)
+	tx.evict(k)
+}
+
+// evict takes k's timer out of its cell. It lives on elsewhere, unless forget is the caller.
+func (tx *txn) evict(k *key) {
 	tx.touch(k.table)
 	tx.land(k.table, k.t)
 	tx.enter(k.table, k.t, absent)

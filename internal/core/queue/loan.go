@@ -144,10 +144,3 @@ func (tx *txn) logThaw(k *key, t *frozenTimer) {
 	k.floor = max(k.floor, t.Status.Generation)
 	tx.removeFrozen(k.table, t)
 }
-
-// evict takes a timer that is frozen out of memory.
-func (tx *txn) evict(k *key) {
-	floor := k.floor // its generation is not forgotten, so new timers can keep those of their call
-	tx.forget(k)
-	k.floor = floor
-}

@@ -133,7 +133,7 @@ func New(cfg Config) *Node {
 func (n *Node) onTick() {
 	n.checkClocks()
 	n.recentBlocks.age()
-	if n.memory.Load()+n.setAside.Load() > n.freezer.at {
+	if n.memory.Load()+n.setAside.Load() > n.freezer.at/2 {
 		n.freezer.wake()
 	}
 }

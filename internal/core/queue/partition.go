@@ -204,9 +204,7 @@ func (n *Node) unload(p *partition) {
 		n.unlockQueue(q)
 	}
 	for _, b := range p.allBlobs() {
-		for _, r := range b.runs {
-			r.retire()
-		}
+		p.removeBlob(b)
 	}
 }
 

@@ -1,6 +1,9 @@
 package queue
 
-import "github.com/timerd/timerd/internal/core/index"
+import (
+	"github.com/timerd/timerd/internal/core/frozen"
+	"github.com/timerd/timerd/internal/core/index"
+)
 
 // At a million timers, cache misses are most of the cost of a call. These
 // functions load what many timers will need, a level at a time, so that the misses overlap.
@@ -47,19 +50,14 @@ func (tx *txn) prefetch(keys []key) {
 
 // prefetchFrozen loads the frozen index's entries for the keys that are not resident, or are about to be frozen.
 func (tx *txn) prefetchFrozen(keys []key) {
-	var tags [stride][]byte
+	var buffer [stride]frozen.Lookup
+	lookups := buffer[:0]
 	for i := range keys {
 		if k := &keys[i]; k.table != nil && k.frozen.Len() > 0 && (k.t == nil || tx.freezing) {
-			tags[i] = k.frozen.Tags(k.hash)
+			lookups = append(lookups, frozen.Lookup{Index: &k.frozen, Hash: k.hash})
 		}
 	}
-	sum := tx.prefetched
-	for _, t := range tags[:len(keys)] {
-		if n := len(t); n > 0 {
-			sum += t[0] + t[n/3] + t[2*n/3] + t[n-1]
-		}
-	}
-	tx.prefetched = sum
+	tx.prefetched += frozen.Prefetch(lookups, tx.freezing)
 }
 
 // confirm is find for a key that has been prefetched. Since then any timer may

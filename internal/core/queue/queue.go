@@ -33,7 +33,9 @@ type queue struct {
 	forgottenEarly atomic.Uint64
 	heldBackUntil  atomic.Int64 // when a limit last kept, or will keep, ready timers from a watcher
 	layout         sync.RWMutex // held by scans to read, and by splitting and compaction to move timers
-	freezing       sync.RWMutex // held to freeze timers, and by a search that must not miss them meanwhile
+	freezing       sync.RWMutex // read-locked to freeze timers, and locked by a search that must not miss them meanwhile
+	// taking is read-locked by each Take, and locked to move ready timers, which would lose their places if one had them in hand.
+	taking sync.RWMutex
 
 	mu       sync.Mutex // guards the rest
 	gone     bool

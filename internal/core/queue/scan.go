@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"runtime"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -29,7 +30,7 @@ func (n *Node) scan(ctx context.Context, q *queue, p *partition, visit func(*txn
 	q.layout.RLock()
 	defer q.layout.RUnlock()
 	for _, s := range q.allStripes() {
-		if err := n.scanTable(ctx, s, p, visit); err != nil {
+		if err := n.scanTable(ctx, s, p, nil, visit); err != nil {
 			return err
 		}
 	}
@@ -54,32 +55,43 @@ func (n *Node) scanAllAtOnce(ctx context.Context, p *partition, visit func(*txn,
 		q.layout.RLock()
 		defer q.layout.RUnlock()
 		for _, s := range q.allStripes() {
-			scans.Go(func() error { return n.scanTable(ctx, s, p, visit) })
+			scans.Go(func() error { return n.scanTable(ctx, s, p, nil, visit) })
 		}
 	}
 	return scans.Wait()
 }
 
 // scanTable goes in the order of memory, which is four times as fast as the
-// index's. It can miss a timer that is moved meanwhile.
-func (n *Node) scanTable(ctx context.Context, s *stripe, p *partition, visit func(*txn, *key)) error {
+// index's. It can miss a timer that is moved meanwhile. visit may remove only its own.
+// If around is not nil, it is held for each stride.
+func (n *Node) scanTable(ctx context.Context, s *stripe, p *partition, around sync.Locker, visit func(*txn, *key)) error {
 	var next, end slab.Ref
 	n.withTable(s, p, func(_ *txn, tb *table) { end = tb.timers.End() })
-	var k key
 	for paced := p.written.Load(); next < end; {
 		from := next
-		next = end
+		if next = end; around != nil {
+			around.Lock()
+		}
 		n.withTable(s, p, func(tx *txn, tb *table) {
-			ref := tb.timers.Next(from)
-			for left, bytes := stride, 0; left > 0 && ref < end && bytes < scanCommitBytes; left, ref = left-1, tb.timers.Next(ref+1) {
-				t := tb.timer(ref)
-				bytes += t.Value.dataSize()
-				k = tb.keyOf(tb.idOf(t))
-				k.ref, k.t = ref, t
-				visit(tx, &k)
+			keys, bytes := tx.keys[:0], 0
+			for next = tb.timers.Next(from); len(keys) < stride && next < end && bytes < scanCommitBytes; next = tb.timers.Next(next + 1) {
+				t := tb.timer(next)
+				keys, bytes = append(keys, key{table: tb, ref: next, t: t}), bytes+t.Value.dataSize()
 			}
-			next = ref
+			for i := range keys { // a pass of its own lets the cache misses overlap
+				tx.prefetched += tb.loadData(keys[i].t)
+			}
+			for i := range keys {
+				k := &keys[i]
+				k.id = tb.idOf(k.t)
+				k.hash = p.hashOf(k.id)
+				visit(tx, k)
+			}
+			clear(keys)
 		})
+		if around != nil {
+			around.Unlock()
+		}
 		if err := p.keepPace(ctx, &paced); err != nil {
 			return err
 		}

@@ -129,8 +129,8 @@ func (n *Node) shortlistQueue(ctx context.Context, q *queue, partitions []*parti
 	q.layout.RLock()
 	defer q.layout.RUnlock()
 	// Timers then move only from the store to memory, so looking in that order misses none.
-	q.freezing.RLock()
-	defer q.freezing.RUnlock()
+	q.freezing.Lock()
+	defer q.freezing.Unlock()
 	if err := n.shortlistFrozen(ctx, q, partitions, filter, all); err != nil {
 		return err
 	}

@@ -169,8 +169,8 @@ func (tx *txn) countsOf(q *queue, stats *pb.QueueStats) (counts [ended + 1]int, 
 			s.addCounts(&counts)
 			stats.Frozen += uint64(s.frozen)
 		}
-		if stats.Frozen > 0 {
-			oldest = q.frozen.Load().describe(tx, stats, &counts)
+		if f := q.frozen.Load(); f != nil {
+			oldest = f.describe(tx, stats, &counts)
 		}
 	})
 	return counts, oldest
@@ -205,8 +205,8 @@ func (f *frozenRuns) describe(tx *txn, stats *pb.QueueStats, counts *[ended + 1]
 			continue
 		}
 		live := int(r.live.Load())
-		if r == f.filling {
-			live--
+		if r.filling {
+			live = countBits(r.places())
 		}
 		counts[pending], counts[ready], oldest = counts[pending]-live, counts[ready]+live, min(oldest, r.engineTime(r.First, tx.offset))
 	}

@@ -28,7 +28,7 @@ type table struct {
 	timers  slab.Slab[timer]
 	bytes   slab.Slab[byte]
 	history history
-	floor   uint64 // no timer that has left it had a later generation
+	floor   uint64 // no timer that has gone from it for good had a later generation
 	touched bool   // it is in its txn's list
 
 	frozen       frozen.Index
@@ -155,7 +155,6 @@ func (k *key) erase() {
 	k.setDetails(k.t, nil)
 	k.logged -= record.PutOverhead + f.dataSize()
 	k.bytes.Free(f.data)
-	k.floor = max(k.floor, f.generation)
 	f.generation, f.data, f.sizes, f.flags, f.marks = 0, 0, 0, 0, 0
 	k.index.Delete(k.indexHash(), k.ref)
 	k.timers.Free(k.ref)

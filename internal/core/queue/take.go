@@ -109,6 +109,8 @@ func (w *Watcher) handBackUnsent(d *Delivery) {
 // take picks the most urgent entries under the queue's lock, and then delivers them under their stripes'.
 func (tx *txn) take(w *Watcher, d *Delivery, limit int) {
 	q := w.q
+	q.taking.RLock()
+	defer q.taking.RUnlock()
 	lockSoon(&q.mu)
 	defer w.n.unlockQueue(q)
 	share := w.share

@@ -3,6 +3,7 @@ package queue
 import (
 	"cmp"
 	"context"
+	pb "github.com/timerd/timerd/api/timerd/v1"
 	"slices"
 	"sync"
 	"time"
@@ -32,9 +33,14 @@ func (f *frozenRuns) thaw() {
 			f.alarm.Reset(thawRetry)
 			return
 		}
-		if err := n.thawRun(r); err != nil {
+		err := n.thawRun(r)
+		if err != nil {
 			f.setAside(r)
 		}
+		if err != nil && err != refusal.NotServing && err.Reason != pb.ReasonDamaged && !f.warned { // damage is logged where it is found
+			n.log.Warn("frozen timers are due, and could not be thawed; they are tried again each second", "queue", f.q.name, "error", err)
+		}
+		f.warned = err != nil
 	}
 }
 
@@ -85,7 +91,7 @@ func (f *frozenRuns) nextInBacklog() (_ *frozenRun, urgent bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	r, _ := f.n.firstFrozen(q)
-	if q.refillBelow = 0; r == nil || r == f.filling {
+	if q.refillBelow = 0; r == nil || r.filling {
 		return nil, false
 	}
 	enough := f.n.headTimers(r)
@@ -160,7 +166,7 @@ func (n *Node) emptyRun(r *frozenRun, remove func(*txn, *key, *frozenTimer)) *re
 // forgetFrozenHistory drops the oldest run of q's history, and reports whether there was one.
 func (n *Node) forgetFrozenHistory(q *queue) bool {
 	runs := q.matchingRuns(func(r *frozenRun) bool {
-		return r.ended() && r.blob.p.serving.Load() && !r.failing && r != r.of.filling
+		return r.ended() && r.blob.p.serving.Load() && !r.failing && !r.filling
 	})
 	if len(runs) == 0 {
 		return false

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"slices"
 	"time"
 
 	"github.com/timerd/timerd/internal/core/frozen"
@@ -20,8 +21,8 @@ type thawLine struct {
 	// starting has the runs that have yet to come due. One that then has timers on both sides of the
 	// present is thawed even in a backlog. So a frozen run is all pending or all ready, and easy to count.
 	starting runHeaps
-	left     int        // runs that have left the line since it was swept
-	filling  *frozenRun // has a place in the order already, but cannot be thawed yet
+	left     int          // runs that have left the line since it was swept
+	filling  []*frozenRun // they have a place in the order already, but cannot be thawed yet
 
 	early       []earlyRun // thawed and not yet due, soonest first
 	earlyTimers int
@@ -78,8 +79,8 @@ func (f *frozenRuns) lineUp(runs ...*frozenRun) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, r := range runs {
-		if r.failing = false; r == f.filling {
-			f.filling = nil
+		if r.failing = false; r.filling {
+			r.filling, f.filling = false, slices.DeleteFunc(f.filling, func(other *frozenRun) bool { return other == r })
 		}
 		if r.state() == int(pending) {
 			f.byPriority[r.priority()].push(r)
@@ -94,9 +95,11 @@ func (f *frozenRuns) lineUp(runs ...*frozenRun) {
 
 // beginFilling comes before any of r's timers leaves the ready heaps.
 func (f *frozenRuns) beginFilling(r *frozenRun) {
+	f.q.taking.Lock()
+	defer f.q.taking.Unlock()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.filling = r
+	r.filling, f.filling = true, append(f.filling, r)
 	f.publishHeads()
 }
 
@@ -126,8 +129,10 @@ func (f *frozenRuns) publishHeads() {
 			q.frozenHeads = append(q.frozenHeads, r)
 		}
 	}
-	if r := f.filling; r != nil && r.state() == int(pending) {
-		q.frozenHeads = append(q.frozenHeads, r)
+	for _, r := range f.filling {
+		if r.state() == int(pending) {
+			q.frozenHeads = append(q.frozenHeads, r)
+		}
 	}
 	if q.awaitingThaw && !f.n.heldUp(q) {
 		q.awaitingThaw = false
