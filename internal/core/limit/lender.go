@@ -91,7 +91,7 @@ func (l Limits) rate() rate.Limit { return rate.Limit(cmp.Or(l.Rate, float64(rat
 // bucketSize leaves part of the burst for permits that are used late, and so close to later ones.
 func (l Limits) bucketSize() int {
 	burst := cmp.Or(float64(l.Burst), l.Rate/10)
-	return int(max(math.Round(burst-l.Rate*2*PermitLife.Seconds()), burst/2, 1))
+	return int(max(math.Floor(burst-l.Rate*2*PermitLife.Seconds()), burst/2, 1))
 }
 
 // Lend answers a request.

@@ -135,7 +135,7 @@ func (n *Node) rewriteBlob(p *partition) bool {
 			emptiest = b
 		}
 	}
-	if size <= 2*live+n.logSlack/int64(len(n.partitions)) {
+	if slack := min(n.logSlack/int64(len(n.partitions)), p.diskSpace().total()/16); size <= 2*live+slack {
 		return false
 	}
 	// The journal needs three times what it holds, which a full disk has only if the blob gives that much back.

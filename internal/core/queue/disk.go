@@ -181,11 +181,12 @@ func (p *partition) admit(ctx context.Context, needs batchNeeds) *refusal.Error 
 		}
 		// In this order, as a call moves its bytes from the first figure to the second.
 		alone, s := d.admitted.Load() == 0, p.diskSpace()
-		if d.counting.Load() || p.canFinishCopy(s) && (d.copying.Load() || s.worthReclaiming()) {
+		switch {
+		case d.counting.Load() || p.canFinishCopy(s) && (d.copying.Load() || s.worthReclaiming()):
 			signal(d.hurry)
-		} else if needs.freezes {
+		case needs.freezes:
 			return refusal.Errorf(pb.ReasonDiskFull, "the disk has %s free, and the journal needs that for its next copy", inBytes(s.free))
-		} else if alone {
+		case alone:
 			return p.admitWithoutRoom(s, needs)
 		}
 		p.writer.Flush()

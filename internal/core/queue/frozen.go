@@ -4,8 +4,9 @@ import (
 	"encoding/binary"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"unsafe"
+
+	"go.uber.org/atomic"
 
 	"github.com/timerd/timerd/internal/core/frozen"
 	"github.com/timerd/timerd/internal/core/record"
@@ -45,7 +46,8 @@ func newFrozenRun(b *blob, place int, run frozen.Run) *frozenRun {
 	return r
 }
 
-func (r *frozenRun) set(place int) { r.bits[place/32].Or(1 << (place % 32)) }
+// set takes a place that is not live.
+func (r *frozenRun) set(place int) { r.bits[place/32].Add(1 << (place % 32)) }
 
 func (r *frozenRun) has(place int) bool { return r.bits[place/32].Load()>>(place%32)&1 != 0 }
 
@@ -217,7 +219,7 @@ func (tx *txn) removeFrozen(tb *table, t *frozenTimer) {
 	tb.frozen.Delete(frozen.NewEntry(t.key, t.run.number))
 	tb.frozenCounts[t.run.state()]--
 	tb.s.frozen--
-	t.run.bits[t.place/32].And(^uint32(1 << (t.place % 32)))
+	t.run.bits[t.place/32].Sub(1 << (t.place % 32))
 	tx.zombies = append(tx.zombies, zombie{t.run, t.size})
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/timerd/timerd/internal/refusal"
 	"github.com/timerd/timerd/internal/store/journal"
 )
 
@@ -36,25 +35,14 @@ func (s *runScan) decode(queue string, r *frozenRun, b []byte, wanted func(*froz
 	return damage
 }
 
-// scanRun reads a run, and visits those of its timers that are wanted and still frozen there, with their stripes locked.
-func (tx *txn) scanRun(s *runScan, r *frozenRun, wanted func(*frozenTimer) bool, visit func(*key, *frozenTimer)) *refusal.Error {
-	tx.unlock()
+// read is decode for a run in the store. It must hold no lock.
+func (s *runScan) read(r *frozenRun, wanted func(*frozenTimer) bool) error {
 	offset, size := r.Range()
-	s.bytes = slices.Grow(s.bytes[:0], size)[:size]
-	err := r.blob.p.readBlobs([]journal.BlobRange{{Blob: r.name.Blob, Offset: int64(offset), Into: s.bytes}})
-	if err == nil {
-		tx.readClocks()
-		err = s.decode(r.of.q.name, r, s.bytes, func(t *frozenTimer) bool { return r.has(t.place) && wanted(t) })
-		tx.eachResident(s.targets, func(i int, k *key) {
-			if t := &s.timers[i]; r.has(t.place) {
-				visit(k, t)
-			}
-		})
+	s.bytes, s.timers, s.targets = slices.Grow(s.bytes[:0], size)[:size], s.timers[:0], s.targets[:0]
+	if err := r.blob.p.readBlobs([]journal.BlobRange{{Blob: r.name.Blob, Offset: int64(offset), Into: s.bytes}}); err != nil {
+		return err
 	}
-	if err == nil || r.live.Load() == 0 { // its blob may have been deleted meanwhile
-		return nil
-	}
-	return tx.unreadable(r.blob, err)
+	return s.decode(r.of.q.name, r, s.bytes, wanted)
 }
 
 func everyTimer(*frozenTimer) bool { return true }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/binary"
-	"github.com/timerd/timerd/internal/core/frozen"
 	"math"
 	"runtime"
 	"slices"
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/internal/core/frozen"
 	"github.com/timerd/timerd/internal/core/slab"
 	"github.com/timerd/timerd/internal/refusal"
 )
@@ -83,7 +83,7 @@ func (l *shortlist) trim() {
 }
 
 // ListByDeadline returns a page of a queue's timers in the given partitions, soonest first.
-// Timers are in no such order in memory, so it looks at them all, on every P.
+// Resident timers are in no such order, so it looks at them all, on every P.
 func (n *Node) ListByDeadline(ctx context.Context, req *pb.ListRequest, partitions []int) (*pb.ListResponse, Commit, *refusal.Error) {
 	after, err := parsePlace(req.PageToken)
 	served, notServed := n.served(partitions)
@@ -126,14 +126,21 @@ func (n *Node) ListByDeadline(ctx context.Context, req *pb.ListRequest, partitio
 }
 
 func (n *Node) shortlistQueue(ctx context.Context, q *queue, partitions []*partition, filter *pb.Filter, all *shortlist) *refusal.Error {
-	q.layout.RLock()
-	defer q.layout.RUnlock()
-	// Timers then move only from the store to memory, so looking in that order misses none.
-	q.freezing.Lock()
-	defer q.freezing.Unlock()
-	if err := n.shortlistFrozen(ctx, q, partitions, filter, all); err != nil {
-		return err
+	for {
+		// While none can freeze, every timer is in one of these runs or stays in memory.
+		q.layout.RLock()
+		q.freezing.Lock()
+		runs := q.matchingRuns(func(r *frozenRun) bool { return slices.Contains(partitions, r.blob.p) && r.mayMatch(filter) })
+		n.shortlistResident(ctx, q, partitions, filter, all)
+		q.freezing.Unlock()
+		q.layout.RUnlock()
+		if again, err := n.shortlistFrozen(ctx, runs, filter, all); !again {
+			return err
+		}
 	}
+}
+
+func (n *Node) shortlistResident(ctx context.Context, q *queue, partitions []*partition, filter *pb.Filter, all *shortlist) {
 	stripes := q.allStripes()
 	lists := slices.Repeat([]shortlist{{size: all.size, after: all.after, cutoff: all.cutoff}}, len(stripes))
 	var scans errgroup.Group
@@ -154,47 +161,48 @@ func (n *Node) shortlistQueue(ctx context.Context, q *queue, partitions []*parti
 	for _, l := range lists {
 		all.places = append(all.places, l.places...)
 	}
-	return nil
 }
 
-// shortlistFrozen reads runs, the soonest first, until no other can have a timer for the list.
-func (n *Node) shortlistFrozen(ctx context.Context, q *queue, partitions []*partition, filter *pb.Filter, l *shortlist) *refusal.Error {
+// shortlistFrozen reads runs, the soonest first, until no other can have a timer for the list. It looks up
+// their zombies too, which may have thawed just now. If a run has gone altogether, the search must begin again.
+func (n *Node) shortlistFrozen(ctx context.Context, runs []*frozenRun, filter *pb.Filter, l *shortlist) (again bool, _ *refusal.Error) {
 	tx := n.begin()
 	defer tx.end()
 	offset, now := tx.offset, tx.now
+	ms := func(r *frozenRun, due int64) int64 { return (r.engineTime(due, offset) + offset) / millisecond }
 	earliestMs := func(r *frozenRun) int64 {
-		first := r.engineTime(r.First, offset)
-		if r.Lane&frozen.Held != 0 && first <= now+thawLead { // once ready, they are listed by their deadlines
+		if r.Lane&frozen.Held != 0 && r.engineTime(r.First, offset) <= now+thawLead { // once ready, they are listed by their deadlines
 			return math.MinInt64
 		}
-		return (first + offset) / millisecond
+		return ms(r, r.First)
 	}
-	runs := q.matchingRuns(func(r *frozenRun) bool {
-		return slices.Contains(partitions, r.blob.p) && r.mayMatch(filter) && tx.wallMs(r.engineTime(r.Last, offset)) >= l.after.ms &&
-			(filter.GetDueBeforeMs() == 0 || earliestMs(r) < filter.DueBeforeMs)
+	runs = slices.DeleteFunc(runs, func(r *frozenRun) bool {
+		return ms(r, r.Last) < l.after.ms || filter.GetDueBeforeMs() != 0 && earliestMs(r) >= filter.DueBeforeMs
 	})
 	slices.SortFunc(runs, func(a, b *frozenRun) int { return cmp.Compare(earliestMs(a), earliestMs(b)) })
-	mayBeListed := func(t *frozenTimer) bool {
-		at := place{tx.wallMs(t.run.engineTime(t.Status.Deadline, offset)), t.ID}
-		return strings.HasPrefix(t.ID, filter.GetIdPrefix()) && (t.run.Lane&frozen.Held != 0 || l.wants(at))
-	}
 	var scan runScan
 	for _, r := range runs {
-		if earliestMs(r) > l.cutoff.ms || ctx.Err() != nil {
+		if l.trim(); earliestMs(r) > l.cutoff.ms || ctx.Err() != nil {
 			break
 		}
-		err := tx.scanRun(&scan, r, mayBeListed, func(k *key, t *frozenTimer) {
-			tx.withLoan(k, t, func() {
-				if k.t != nil && tx.matches(k, filter) {
-					l.add(place{tx.listedDeadline(k), k.id})
-				}
-			})
+		err := scan.read(r, func(t *frozenTimer) bool {
+			return strings.HasPrefix(t.ID, filter.GetIdPrefix()) && (r.Lane&frozen.Held != 0 || l.wants(place{ms(r, t.Status.Deadline), t.ID}))
 		})
-		if l.trim(); err != nil {
-			return err
+		if err != nil && r.live.Load() == 0 {
+			return true, nil
+		} else if err != nil {
+			return false, tx.unreadable(r.blob, err)
+		}
+		unread := tx.eachTarget(scan.targets, func(_ int, k *key) {
+			if k.t != nil && tx.matches(k, filter) {
+				l.add(place{tx.listedDeadline(k), k.id})
+			}
+		})
+		for _, err := range unread {
+			return false, err
 		}
 	}
-	return nil
+	return false, nil
 }
 
 // shortlistFrom looks at a stride of a table, and returns where to go on, or zero at the end.

@@ -1,11 +1,11 @@
 package queue
 
 import (
-	"github.com/timerd/timerd/internal/core/frozen"
 	"math/bits"
 	"slices"
 	"sync"
 
+	"github.com/timerd/timerd/internal/core/frozen"
 	"github.com/timerd/timerd/internal/core/record"
 	"github.com/timerd/timerd/internal/core/slab"
 	"github.com/timerd/timerd/shard"

@@ -2,9 +2,9 @@ package queue
 
 import (
 	"encoding/binary"
-	"github.com/timerd/timerd/internal/core/frozen"
 	"unsafe"
 
+	"github.com/timerd/timerd/internal/core/frozen"
 	"github.com/timerd/timerd/internal/core/index"
 	"github.com/timerd/timerd/internal/core/record"
 	"github.com/timerd/timerd/internal/core/slab"

@@ -62,7 +62,7 @@ func (f *frozenRuns) next() (_ *frozenRun, urgent bool) {
 	if r, urgent := f.nextInBacklog(); r != nil {
 		return r, urgent
 	}
-	wake := int64(shard.Never)
+	wake := shard.Never
 	for h, r := range f.starting.heads {
 		for ; r != nil && r.engineTime(r.First, offset) <= now; r = popForNext(h) {
 			if r.inLine() && (r.ended() || r.engineTime(r.Last, offset) > now) {
@@ -108,7 +108,7 @@ func (f *frozenRuns) nextEarly(now, offset int64) (_ *frozenRun, at int64) {
 		f.earlyTimers, f.early = f.earlyTimers-f.early[0].timers, f.early[1:]
 	}
 	var soonest *frozenRun
-	due := int64(shard.Never)
+	due := shard.Never
 	for i := range f.byPriority {
 		for _, r := range f.byPriority[i].heads {
 			if first := r.engineTime(r.First, offset); first > now && first < due {
@@ -156,11 +156,19 @@ func (n *Node) emptyRun(r *frozenRun, remove func(*txn, *key, *frozenTimer)) *re
 	defer n.thaws.Release(1)
 	scan := runScans.Get().(*runScan)
 	defer runScans.Put(scan)
+	err := scan.read(r, func(t *frozenTimer) bool { return r.has(t.place) })
+	defer r.blob.p.writer.Flush()
 	tx := n.begin()
-	err := tx.scanRun(scan, r, everyTimer, func(k *key, t *frozenTimer) { remove(tx, k, t) })
-	tx.end()
-	r.blob.p.writer.Flush()
-	return err
+	defer tx.end()
+	tx.eachResident(scan.targets, func(i int, k *key) {
+		if t := &scan.timers[i]; r.has(t.place) {
+			remove(tx, k, t)
+		}
+	})
+	if err == nil || r.live.Load() == 0 { // its blob may have been deleted meanwhile
+		return nil
+	}
+	return tx.unreadable(r.blob, err)
 }
 
 // forgetFrozenHistory drops the oldest run of q's history, and reports whether there was one.
