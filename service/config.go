@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"net/netip"
 	"time"
 
@@ -78,6 +79,9 @@ type Limits struct {
 	Batch     int   // operations or receipts in one request
 	Queues    int   // with a timer, a watcher or a pause
 	Memory    int64 // bytes for timers; 70% of the cgroup or machine by default
+	// Frozen is the bytes that timers may take in the store once Memory has no room for them. A data directory
+	// is bounded by its disk by default. A database cannot tell its free space, so there it is 16 times Memory.
+	Frozen int64
 
 	// The defaults of these two follow Memory.
 	Connections int
@@ -85,7 +89,7 @@ type Limits struct {
 }
 
 func (l Limits) ofQueues() queue.Limits {
-	return queue.Limits{ID: l.ID, QueueName: l.QueueName, Payload: l.Payload, Queues: l.Queues, Memory: l.Memory}
+	return queue.Limits{ID: l.ID, QueueName: l.QueueName, Payload: l.Payload, Queues: l.Queues, Memory: l.Memory, Frozen: l.Frozen}
 }
 
 func (l Limits) ofClients() admission.Limits {
@@ -123,5 +127,8 @@ func (c Config) resolved() (Config, error) {
 	}
 	clients, err := c.Limits.ofClients().Resolve(c.Logger)
 	c.Limits.Memory, c.Limits.Connections, c.Limits.Streams = clients.Memory, clients.Connections, clients.Streams
+	if c.Postgres != "" && c.Limits.Frozen == 0 {
+		c.Limits.Frozen = 16 * min(c.Limits.Memory, math.MaxInt64/64)
+	}
 	return c, err
 }

@@ -38,7 +38,8 @@ type serveCmd struct {
 
 	WebhookAllow []netip.Prefix `group:"Access" placeholder:"CIDR" help:"Let webhooks call these addresses, such as 10.20.0.0/16, as well as public ones."`
 
-	MaxMemory      byteSize `group:"Limits" placeholder:"SIZE" help:"Most memory for timers, such as 2GiB (default: 70% of the cgroup or machine)."`
+	MaxMemory      byteSize `group:"Limits" placeholder:"SIZE" help:"Most memory for timers, such as 2GiB; as it fills, the farthest are frozen to the store (default: 70% of the cgroup or machine)."`
+	MaxFrozen      byteSize `group:"Limits" placeholder:"SIZE" help:"Most that this node's frozen timers may take in the store (default: what the disk has room for; with --postgres, 16 times --max-memory)."`
 	FreezeAt       byteSize `hidden:"" help:"For tests: freeze timers once they take this much memory."`
 	MaxConnections int      `group:"Limits" placeholder:"N" help:"Most connections (default: follows --max-memory)."`
 	MaxStreams     int      `group:"Limits" placeholder:"N" help:"Most open streams and calls under way (default: follows --max-memory)."`
@@ -84,7 +85,7 @@ func (c *serveCmd) Run(ctx context.Context) error {
 		Tokens: c.Tokens, Insecure: c.Insecure, WebhookAllow: c.WebhookAllow,
 		Limits: service.Limits{
 			ID: c.MaxID, QueueName: c.MaxQueueName, Payload: int(c.MaxPayload), Batch: c.MaxBatch, Queues: c.MaxQueues,
-			Memory: int64(c.MaxMemory), Connections: c.MaxConnections, Streams: c.MaxStreams,
+			Memory: int64(c.MaxMemory), Frozen: int64(c.MaxFrozen), Connections: c.MaxConnections, Streams: c.MaxStreams,
 		},
 		KeepEnded: time.Duration(c.KeepEnded), FreezeAt: int64(c.FreezeAt), Shards: c.Shards, Logger: log,
 	})

@@ -137,14 +137,17 @@ func (n *Node) indexRun(r *frozenRun, listing *frozen.Listing, logged *loggedRun
 	if len(keys) != countBits(logged.places) {
 		return errNotTheJournals
 	}
-	r.addLive(len(keys), size)
 	tx := n.begin()
 	defer tx.end()
 	var buffer [stride]frozen.Lookup
 	for len(keys) > 0 {
 		s := tx.lockStripe(logged.queue, keys[0].Hash())
-		if _ = n.admitWithin(s.q, math.MaxInt); r.of == nil && !n.frozenRunsOf(s.q).register(r) {
-			return fmt.Errorf("queue %q would have more than %d runs on this node", logged.queue, frozen.MaxRuns)
+		if r.of == nil {
+			if !n.frozenRunsOf(s.q).register(r) {
+				return fmt.Errorf("queue %q would have more than %d runs on this node", logged.queue, frozen.MaxRuns)
+			}
+			r.addLive(len(keys), size)
+			_ = n.admitWithin(s.q, math.MaxInt) // whatever the limit is now
 		}
 		tb := n.table(s, r.blob.p)
 		if tx.touch(tb); s.bits > 0 {

@@ -139,7 +139,7 @@ func (n *Node) rewriteBlob(p *partition) bool {
 		return false
 	}
 	// The journal needs three times what it holds, which a full disk has only if the blob gives that much back.
-	if survivors := emptiest.live.Load(); 3*survivors > emptiest.size && p.checkDisk(int(survivors)) != nil {
+	if survivors := emptiest.live.Load(); 3*survivors > emptiest.size && p.checkDisk(int(survivors), 0) != nil {
 		return false
 	}
 	for _, r := range emptiest.runs {

@@ -82,16 +82,18 @@ func (p *partition) copyNeeds(s diskSpace) int64 {
 func (p *partition) room(s diskSpace) int64 { return s.free - p.copyNeeds(s) - s.margin() }
 
 // checkDisk refuses to let p's live data grow by this many bytes, if that would pass its share of the disk.
-func (p *partition) checkDisk(growth int) *refusal.Error {
+// A queue that has frozen so many bytes stops a little sooner, so that smaller ones can still grow.
+func (p *partition) checkDisk(growth int, frozen int64) *refusal.Error {
 	if p.writer == nil || growth <= 0 || p.log.Free() > 3*p.live.Load()+ampleDisk {
 		return nil
 	}
 	s := p.diskSpace()
-	if s.live+int64(growth) <= s.liveLimit() {
+	limit := max(s.liveLimit()-min(frozen/64, ampleDisk/32), 0)
+	if s.live+int64(growth) <= limit {
 		return nil
 	}
-	return refusal.Errorf(pb.ReasonDiskFull, "the disk is too full for more timers: they take %s, and may take %s, as the journal needs three times their size and has %s (%s of it free); free some disk, or consume or stop some timers",
-		inBytes(s.live), inBytes(s.liveLimit()), inBytes(s.total()), inBytes(s.free))
+	return refusal.Errorf(pb.ReasonDiskFull, "the disk is too full for more timers: those in memory take %s, and may take %s, as the journal needs three times their size and has %s (%s of it free); free some disk, or consume or stop some timers",
+		inBytes(s.live), inBytes(limit), inBytes(s.total()), inBytes(s.free))
 }
 
 func inBytes(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }

@@ -29,6 +29,7 @@ type frozenRun struct {
 	name record.RunName
 	blob *blob
 	live atomic.Int32    // its timers; more while it is being filled
+	size atomic.Int64    // of those
 	bits []atomic.Uint32 // by place. Stripes share them, and each changes only its own timers'.
 
 	// Set by register.
@@ -147,10 +148,17 @@ func (q *queue) hasFrozenHistory() bool {
 
 // addLive counts timers as having come to r, or if negative as having left it.
 func (r *frozenRun) addLive(timers, size int) {
-	r.blob.live.Add(int64(size))
+	r.addSize(int64(size))
 	if r.live.Add(int32(timers)) == 0 {
 		r.retire()
 	}
+}
+
+func (r *frozenRun) addSize(size int64) {
+	r.size.Add(size)
+	r.blob.live.Add(size)
+	r.of.q.frozenSize.Add(size)
+	r.of.n.frozenSize.Add(size)
 }
 
 // retire forgets a run that no index refers to.
@@ -174,6 +182,7 @@ func (r *frozenRun) retire() {
 func (r *frozenRun) unstore() {
 	if f := r.of; f != nil {
 		r.retire()
+		r.addSize(-r.size.Load())
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.places, f.bytes = f.places-r.Timers, f.bytes-r.storedBytes()

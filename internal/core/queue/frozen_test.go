@@ -332,6 +332,25 @@ func TestAFullIndexRefusesGrowthAndNothingElse(t *testing.T) {
 	})
 }
 
+func TestAQueueLeavesOthersSomeOfTheStore(t *testing.T) {
+	withJournal(t, Config{FreezeAt: 1, Limits: Limits{Frozen: 100_000}}, func(r *rig, log *recordList) {
+		add := func(id int) []*pb.Error {
+			defer r.sleep(tick)
+			return r.try(&pb.BatchRequest{Schedules: []*pb.ScheduleRequest{{Queue: r.queue, Id: strconv.Itoa(id), DelayMs: new(int64(3_600_000)), Payload: make([]byte, 9000)}}}).Errors
+		}
+		for id := range 9 {
+			r.require(len(add(id)) == 0, "timer %d was refused", id)
+		}
+		r.reloadFrom(log)
+		refused := add(9)
+		r.require(len(refused) == 1 && refused[0].Reason == pb.ReasonDiskFull && strings.Contains(refused[0].Message, "--max-frozen"), "%v", refused)
+		r.in("other").after("a", time.Hour, nil)
+		r.reschedule("0", time.Hour)
+		r.stop("1")
+		r.require(len(add(9)) == 0, "a Stop made no room")
+	})
+}
+
 func TestDamageIsRefusedByNameAndNothingIsDropped(t *testing.T) {
 	withJournal(t, Config{FreezeAt: 1}, func(r *rig, log *recordList) {
 		r.after("damaged", time.Minute, nil)

@@ -44,7 +44,7 @@ func (r *rig) checkQueue(q *queue, byPartition map[*partition]usage) {
 	for t := range r.checkReadyHeaps(q, &q.suspects) {
 		inLine[t] = true
 	}
-	var memory, indexed int64
+	var memory, indexed, frozenSize int64
 	use := func(p *partition, u usage) {
 		sum := byPartition[p]
 		byPartition[p] = usage{memory: sum.memory + u.memory, logged: sum.logged + u.logged}
@@ -71,11 +71,12 @@ func (r *rig) checkQueue(q *queue, byPartition map[*partition]usage) {
 		live := countBits(run.places())
 		r.require(live > 0 && live == entries[run] && live == int(run.live.Load()), "a run has %d timers, %d entries, and counts %d", live, entries[run], run.live.Load())
 		use(run.blob.p, run.usage())
+		frozenSize += run.size.Load()
 		delete(entries, run)
 	}
 	r.require(len(entries) == 0, "the index of %q refers to a run that has gone", q.name)
 	r.require(!r.n.heldUp(q) && !q.awaitingThaw, "the next timer of %q is frozen, and is not being thawed", q.name)
-	r.require(memory == q.memory.Load() && indexed == q.indexed.Load(), "queue %q counts %d bytes, and has %d", q.name, q.memory.Load(), memory)
+	r.require(frozenSize == q.frozenSize.Load() && memory == q.memory.Load() && indexed == q.indexed.Load(), "queue %q counts %d bytes, and has %d", q.name, q.memory.Load(), memory)
 	r.require(occupied == q.occupied && readyTimers == q.readyTimers,
 		"queue %q counts %d stripes in use and %d timers ready, and has %d and %d", q.name, q.occupied, q.readyTimers, occupied, readyTimers)
 	r.checkWatchers(q, held)

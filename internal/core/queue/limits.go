@@ -28,6 +28,7 @@ type Limits struct {
 	Payload   int   // bytes
 	Queues    int   // with a timer, a watcher or a pause
 	Memory    int64 // bytes for timers; no limit by default
+	Frozen    int64 // bytes in the store for frozen timers; no limit by default
 }
 
 // WithDefaults fills in the zero fields.
@@ -38,6 +39,7 @@ func (l Limits) WithDefaults() Limits {
 		Payload:   cmp.Or(l.Payload, pb.DefaultMaxPayload),
 		Queues:    cmp.Or(l.Queues, pb.DefaultMaxQueues),
 		Memory:    cmp.Or(l.Memory, math.MaxInt64),
+		Frozen:    cmp.Or(l.Frozen, math.MaxInt64),
 	}
 }
 

@@ -69,6 +69,7 @@ type Node struct {
 	queues     *xsync.Map[string, *queue]
 	numbered   *xsync.Map[uint32, *stripe]
 	memory     atomic.Int64
+	frozenSize atomic.Int64
 	indexed    atomic.Int64
 	setAside   atomic.Int64
 	forgotten  atomic.Uint64 // the highest floor of any table that has been closed

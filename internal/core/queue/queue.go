@@ -18,16 +18,17 @@ import (
 // timer, a watcher, a pause or settings, and for a moment when a call names it.
 type queue struct {
 	// Every call reads these, and few write them.
-	name     string
-	stripes  atomic.Pointer[[]*stripe] // replaced once, by split
-	admitted atomic.Bool               // it counts towards the limit on queues
-	paused   atomic.Bool
-	settings atomic.Pointer[pb.QueueSettings] // nil if it has none
-	resumed  atomic.Pointer[outage]           // the end of the last pause
-	claimed  atomic.Bool                      // claims is not empty
-	memory   atomic.Int64
-	indexed  atomic.Int64
-	frozen   atomic.Pointer[frozenRuns] // nil until a timer is frozen
+	name       string
+	stripes    atomic.Pointer[[]*stripe] // replaced once, by split
+	admitted   atomic.Bool               // it counts towards the limit on queues
+	paused     atomic.Bool
+	settings   atomic.Pointer[pb.QueueSettings] // nil if it has none
+	resumed    atomic.Pointer[outage]           // the end of the last pause
+	claimed    atomic.Bool                      // claims is not empty
+	memory     atomic.Int64
+	frozenSize atomic.Int64 // what its frozen timers take in the store, zombies aside
+	indexed    atomic.Int64
+	frozen     atomic.Pointer[frozenRuns] // nil until a timer is frozen
 
 	ticksGivenUp   atomic.Uint64
 	forgottenEarly atomic.Uint64
