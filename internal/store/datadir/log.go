@@ -108,7 +108,7 @@ func (l *Log) commit(seq uint64, record []byte) error {
 	if err := l.active.write(seq, record, l.segmentSize); err != nil {
 		return err
 	}
-	if err := l.active.file.SyncData(); err != nil {
+	if err := l.sync(len(record)); err != nil {
 		l.failure.Store(err) // a second sync can succeed although the data has gone
 		return err
 	}
@@ -116,6 +116,14 @@ func (l *Log) commit(seq uint64, record []byte) error {
 		l.free.Store(max(l.Free()-size, 0))
 	}
 	return nil
+}
+
+// sync makes a record of this size durable. A large one shows that other goroutines have a use for the P.
+func (l *Log) sync(size int) error {
+	if size >= busyRecord && l.files == vfs.Default {
+		return syncWithoutP(l.active.file)
+	}
+	return l.active.file.SyncData()
 }
 
 // Truncate implements journal.Log.

@@ -11,6 +11,8 @@ import (
 
 const (
 	segmentSuffix = ".journal"
+	// From this size, a record is a sign of a busy server.
+	busyRecord = 16 << 10
 	// Below this size, a record costs less to write than its file costs to grow.
 	smallRecord = 128 << 10
 	// From this size, a record is written past the page cache. Smaller ones stay there for a quick restart.
