@@ -265,6 +265,7 @@ func (r *runner) step(ctx context.Context) bool {
 
 // complain logs each change in what keeps this node from serving.
 func (r *runner) complain() {
+	const noRoom = "a partition is not served: no node has the memory for it, unless one can freeze more timers"
 	status, complaint := r.Status(), ""
 	switch {
 	case !status.Reachable:
@@ -272,12 +273,14 @@ func (r *runner) complain() {
 	case status.Err != nil:
 		complaint = "this node can own no partitions"
 	case len(r.homelessSizes()) > 0:
-		complaint = "a partition is not served: no node has the memory for it"
+		complaint = noRoom
 	}
 	switch complaint {
 	case r.complaint:
 	case "":
 		r.logger.Info("no longer so: " + r.complaint)
+	case noRoom:
+		r.logger.Warn(complaint)
 	default:
 		r.logger.Warn(complaint, "error", status.Err)
 	}
