@@ -50,7 +50,7 @@ func (it *Item) Decode(t *Timer) error {
 	if rest, err := op.Decode(it.bytes[1:]); err != nil || len(rest) > 0 || op.Code != record.OpPut {
 		return ErrDamaged
 	}
-	*t = Timer{op.Name, op.Status, op.Payload, it.bytes[0]}
+	t.ID, t.Status, t.Payload, t.Sends = op.Name, op.Status, op.Payload, it.bytes[0]
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"iter"
+	"math"
 	"math/bits"
 	"slices"
 	"unsafe"
@@ -14,7 +15,7 @@ const (
 	// MaxRuns is how many runs an Index can tell apart.
 	MaxRuns = 1 << runBits
 
-	maxLeaf  = 256
+	maxLeaf  = 128
 	maxDepth = 24 // the last byte of a hash is its tag
 	lowBits  = checkBits + runBits
 	lowMask  = 1<<lowBits - 1
@@ -51,8 +52,7 @@ type Index struct {
 // A leaf keeps the last byte of each hash apart, as its tag. A search reads the tags, and little else.
 type leaf struct {
 	data     []byte // the rest of each entry, width bytes apiece, and then the tags
-	len, cap int32
-	prefix   uint32
+	len, cap uint16
 	depth    uint8
 	width    uint8
 }
@@ -79,7 +79,7 @@ func (x *Index) Find(hash uint32) iter.Seq[Entry] {
 		}
 		l := x.leafOf(hash)
 		for i := l.nextWithTag(byte(hash), 0); i >= 0; i = l.nextWithTag(byte(hash), i+1) {
-			if e := l.at(i); e.Key().Hash() == hash && !yield(e) {
+			if e := l.at(i, hash); e.Key().Hash() == hash && !yield(e) {
 				return
 			}
 		}
@@ -92,7 +92,7 @@ func (x *Index) Insert(e Entry) {
 	hash := e.Key().Hash()
 	l := x.leafOf(hash)
 	for ; l.len >= maxLeaf && l.depth < maxDepth; l = x.leafOf(hash) {
-		x.split(l, 0)
+		x.split(hash, 0)
 	}
 	if l.len == l.cap {
 		x.resize(l, int(l.len))
@@ -103,17 +103,18 @@ func (x *Index) Insert(e Entry) {
 
 // Delete removes an entry that is present.
 func (x *Index) Delete(e Entry) {
-	tag, l := byte(e.Key().Hash()), x.leafOf(e.Key().Hash())
+	hash := e.Key().Hash()
+	tag, l := byte(hash), x.leafOf(hash)
 	i := l.nextWithTag(tag, 0)
-	for l.at(i) != e {
+	for l.at(i, hash) != e {
 		i = l.nextWithTag(tag, i+1)
 	}
-	l.set(i, l.at(int(l.len)-1))
+	l.set(i, l.at(int(l.len)-1, hash))
 	l.len--
 	x.freeBytes += l.entrySize()
 	if x.len--; x.len == 0 {
 		x.Clear()
-	} else if l.len < l.cap*3/4-8 {
+	} else if l.len+8 < l.cap-l.cap/4 {
 		x.resize(l, int(l.len))
 	}
 }
@@ -124,7 +125,7 @@ func (x *Index) Clear() { *x = Index{prefix: x.prefix, shared: x.shared, depth: 
 // Reserve makes room for this many entries in all, which spares them being moved as the Index grows.
 func (x *Index) Reserve(entries int) {
 	if x.directory == nil {
-		x.directory = []*leaf{x.newLeaf(x.prefix, x.shared, 0)}
+		x.directory = []*leaf{x.newLeaf(x.shared, 0)}
 	}
 	levels := uint8(bits.Len(uint(entries / (maxLeaf * 7 / 8))))
 	depth := min(x.shared+levels, maxDepth)
@@ -134,28 +135,28 @@ func (x *Index) Reserve(entries int) {
 	for hash := uint64(x.prefix); hash < x.end(); {
 		switch l := x.leafOf(uint32(hash)); {
 		case l.depth >= depth:
-			hash = l.end()
+			hash = l.end(uint32(hash))
 		case l.depth == depth-1:
-			x.split(l, entries>>levels)
+			x.split(uint32(hash), entries>>levels)
 		default:
-			x.split(l, 0)
+			x.split(uint32(hash), 0)
 		}
 	}
 }
 
 // Span appends, in no order, every entry whose hash is at least from and less than
-// next, which it picks so that they number a few hundred at most.
+// next, which it picks so that they number about a hundred at most.
 func (x *Index) Span(dst []Entry, from uint32) (entries []Entry, next uint64) {
 	if x.len == 0 {
 		return dst, x.end()
 	}
 	l := x.leafOf(from)
 	for i := range int(l.len) {
-		if e := l.at(i); e.Key().Hash() >= from {
+		if e := l.at(i, from); e.Key().Hash() >= from {
 			dst = append(dst, e)
 		}
 	}
-	return dst, l.end()
+	return dst, l.end(from)
 }
 
 // All yields every entry.
@@ -163,11 +164,11 @@ func (x *Index) All(yield func(Entry) bool) {
 	for hash := uint64(x.prefix); x.len > 0 && hash < x.end(); {
 		l := x.leafOf(uint32(hash))
 		for i := range int(l.len) {
-			if !yield(l.at(i)) {
+			if !yield(l.at(i, uint32(hash))) {
 				return
 			}
 		}
-		hash = l.end()
+		hash = l.end(uint32(hash))
 	}
 }
 
@@ -177,8 +178,9 @@ func (x *Index) placeOf(hash uint32) int { return int(uint64(hash-x.prefix) >> (
 
 func (x *Index) leafOf(hash uint32) *leaf { return x.directory[x.placeOf(hash)] }
 
-// split replaces l with two leaves, which have room for at least so many entries each.
-func (x *Index) split(l *leaf, room int) {
+// split replaces a hash's leaf with two, which have room for at least so many entries each.
+func (x *Index) split(hash uint32, room int) {
+	l := x.leafOf(hash)
 	if l.depth == x.depth {
 		doubled := make([]*leaf, 2*len(x.directory))
 		for i := range doubled {
@@ -186,38 +188,38 @@ func (x *Index) split(l *leaf, room int) {
 		}
 		x.directory, x.depth = doubled, x.depth+1
 	}
-	middle := l.prefix | 1<<(31-l.depth)
+	middle := l.start(hash) | 1<<(31-l.depth)
 	lower := 0
 	for i := range int(l.len) {
-		if l.at(i).Key().Hash() < middle {
+		if l.at(i, hash).Key().Hash() < middle {
 			lower++
 		}
 	}
-	halves := [2]*leaf{x.newLeaf(l.prefix, l.depth+1, max(lower, room)), x.newLeaf(middle, l.depth+1, max(int(l.len)-lower, room))}
-	places := x.directory[x.placeOf(l.prefix):][:1<<(x.depth-l.depth)]
+	halves := [2]*leaf{x.newLeaf(l.depth+1, max(lower, room)), x.newLeaf(l.depth+1, max(int(l.len)-lower, room))}
+	places := x.directory[x.placeOf(l.start(hash)):][:1<<(x.depth-l.depth)]
 	for i := range places {
 		places[i] = halves[2*i/len(places)]
 	}
 	for i := range int(l.len) {
-		e := l.at(i)
+		e := l.at(i, hash)
 		x.add(x.leafOf(e.Key().Hash()), e)
 	}
 	x.leafBytes -= leafCost + cap(l.data)
 	x.freeBytes -= cap(l.data) - int(l.len)*l.entrySize()
 }
 
-func (x *Index) newLeaf(prefix uint32, depth uint8, entries int) *leaf {
-	l := &leaf{prefix: prefix, depth: depth, width: (maxDepth - depth + lowBits + 7) / 8}
+func (x *Index) newLeaf(depth uint8, entries int) *leaf {
+	l := &leaf{depth: depth, width: (maxDepth - depth + lowBits + 7) / 8}
 	x.leafBytes += leafCost
 	x.resize(l, entries)
 	return l
 }
 
-// resize leaves room for a few more entries than it is given: at least 8, which lets at read whole words.
+// resize leaves room for a few more entries than it is given: at least 8, which lets at and set use whole words.
 func (x *Index) resize(l *leaf, entries int) {
 	old, size := *l, l.entrySize()
 	l.data = slices.Grow([]byte(nil), (entries+8)*size) // the capacity shows what the allocator really set aside
-	l.data, l.cap = l.data[:cap(l.data)], int32(cap(l.data)/size)
+	l.data, l.cap = l.data[:cap(l.data)], uint16(cap(l.data)/size)
 	copy(l.data, old.data[:int(old.len)*int(old.width)])
 	copy(l.tags(), old.tags())
 	x.leafBytes += cap(l.data) - cap(old.data)
@@ -232,7 +234,9 @@ func (x *Index) add(l *leaf, e Entry) {
 
 func (l *leaf) entrySize() int { return int(l.width) + 1 }
 
-func (l *leaf) end() uint64 { return uint64(l.prefix) + 1<<(32-l.depth) }
+// start, end and at take any hash that belongs in l, for the bits that it does not store.
+func (l *leaf) start(hash uint32) uint32 { return hash &^ (math.MaxUint32 >> l.depth) }
+func (l *leaf) end(hash uint32) uint64   { return uint64(l.start(hash)) + 1<<(32-l.depth) }
 
 func (l *leaf) tags() []byte { return l.data[int(l.cap)*int(l.width):][:l.len] }
 
@@ -244,16 +248,16 @@ func (l *leaf) nextWithTag(tag byte, from int) int {
 	return -1
 }
 
-func (l *leaf) at(i int) Entry {
+func (l *leaf) at(i int, near uint32) Entry {
 	rest := binary.LittleEndian.Uint64(l.data[i*int(l.width):]) & (1<<(8*l.width) - 1)
-	hash := uint64(l.prefix) | rest>>lowBits<<8 | uint64(l.tags()[i])
+	hash := uint64(l.start(near)) | rest>>lowBits<<8 | uint64(l.tags()[i])
 	return Entry(hash<<lowBits | rest&lowMask)
 }
 
 func (l *leaf) set(i int, e Entry) {
 	hash := e.Key().Hash()
-	var rest [8]byte
-	binary.LittleEndian.PutUint64(rest[:], uint64(hash>>8)<<lowBits|uint64(e)&lowMask)
-	copy(l.data[i*int(l.width):], rest[:l.width])
+	word, mask := l.data[i*int(l.width):], uint64(1)<<(8*l.width)-1
+	rest := uint64(hash>>8)<<lowBits | uint64(e)&lowMask
+	binary.LittleEndian.PutUint64(word, binary.LittleEndian.Uint64(word)&^mask|rest&mask)
 	l.tags()[i] = byte(hash)
 }

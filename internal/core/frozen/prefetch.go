@@ -28,8 +28,7 @@ func Prefetch(lookups []Lookup, inserting bool) (sum byte) {
 	}
 	for i := range lookups {
 		if tags := lookups[i].leaf.tags(); len(tags) > 0 {
-			n := len(tags)
-			sum += tags[0] + tags[n/3] + tags[2*n/3] + tags[n-1]
+			sum += tags[0] + tags[len(tags)/2] + tags[len(tags)-1]
 		}
 	}
 	for i := range lookups {

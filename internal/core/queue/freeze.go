@@ -101,9 +101,10 @@ func (tx *txn) copyChosen(tb *table, from slab.Ref, c *choice, b *frozen.Builder
 	for _, t := range chosen { // a pass of its own lets the cache misses overlap
 		tx.prefetched += tb.loadData(t)
 	}
+	var copied frozen.Timer
 	for _, t := range chosen {
 		lane, due := tx.laneOf(tb, t)
-		copied := tb.frozenCopy(t)
+		tb.copyTimer(&copied, t)
 		b.Add(tb.s.q.name, lane, tb.p.frozenKeyOf(copied.ID), due, tb.rankOf(t), &copied)
 	}
 	if ref == end {
@@ -112,8 +113,11 @@ func (tx *txn) copyChosen(tb *table, from slab.Ref, c *choice, b *frozen.Builder
 	return ref
 }
 
-func (tb *table) frozenCopy(t *timer) frozen.Timer {
-	return frozen.Timer{ID: tb.idOf(t), Status: tb.statusOf(t), Payload: tb.payloadOf(t), Sends: uint8(t.Value.sends())}
+// copyTimer points to the table's own bytes. It fills in fields, as returning so large a struct is slow.
+func (tb *table) copyTimer(to *frozen.Timer, t *timer) {
+	f, s := &t.Value, &to.Status
+	to.ID, to.Payload, to.Sends = tb.idOf(t), tb.payloadOf(t), uint8(f.sends())
+	s.Generation, s.Deadline, s.Flags, s.Details = f.generation, f.deadline, f.flags, tb.encodedDetails(t)
 }
 
 // laneOf returns a timer's lane, and when it is due on that lane's clock.
@@ -200,7 +204,7 @@ func (n *Node) fillRun(r *frozenRun, copies *runScan) bool {
 	tx := n.begin()
 	tx.freezing = true
 	tx.eachResident(copies.targets, func(i int, k *key) {
-		if t := &copies.timers[i]; k.t != nil && k.s.q == q && k.canFreeze(k.t) && sameTimer(k.frozenCopy(k.t), &t.Timer) {
+		if t := &copies.timers[i]; k.t != nil && k.s.q == q && k.canFreeze(k.t) && k.isLike(&t.Timer) {
 			d := tx.change(k.table, nil)
 			d.ops = record.AppendFreeze(d.ops, k.id, r.name, t.place)
 			tx.evict(k)
@@ -218,7 +222,9 @@ func (n *Node) fillRun(r *frozenRun, copies *runScan) bool {
 	return froze
 }
 
-func sameTimer(a frozen.Timer, b *frozen.Timer) bool {
-	return a.Status.Generation == b.Status.Generation && a.Status.Deadline == b.Status.Deadline && a.Status.Flags == b.Status.Flags &&
-		a.Sends == b.Sends && bytes.Equal(a.Status.Details, b.Status.Details) && bytes.Equal(a.Payload, b.Payload)
+// isLike reports whether k's timer is still as it was copied.
+func (k *key) isLike(copied *frozen.Timer) bool {
+	f, s := &k.t.Value, &copied.Status
+	return f.generation == s.Generation && f.deadline == s.Deadline && f.flags == s.Flags && uint8(f.sends()) == copied.Sends &&
+		bytes.Equal(k.encodedDetails(k.t), s.Details) && bytes.Equal(k.payloadOf(k.t), copied.Payload)
 }

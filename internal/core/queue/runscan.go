@@ -18,16 +18,17 @@ type runScan struct {
 func (s *runScan) decode(queue string, r *frozenRun, b []byte, wanted func(*frozenTimer) bool) (damage error) {
 	s.timers, s.targets = s.timers[:0], s.targets[:0]
 	start, _ := r.Range()
-	var t frozenTimer
 	for i := range r.Blocks() {
 		offset, size := r.BlockRange(i)
 		block, err := r.OpenBlock(r.name.Blob, i, b[offset-start:][:size])
 		for it := range block.Items {
+			s.timers = slices.Grow(s.timers, 1)
+			t := &s.timers[:len(s.timers)+1][len(s.timers)] // in place, as it is large
 			if err = t.decode(r, &it); err != nil {
 				break
 			}
-			if wanted(&t) {
-				s.timers, s.targets = append(s.timers, t), append(s.targets, target{queue, t.ID, r.blob.p, it.Hash})
+			if wanted(t) {
+				s.timers, s.targets = s.timers[:len(s.timers)+1], append(s.targets, target{queue, t.ID, r.blob.p, it.Hash})
 			}
 		}
 		damage = cmp.Or(damage, err)
