@@ -132,6 +132,7 @@ func TestALostReplyIsAnUnknownOutcomeAndIsNotResent(t *testing.T) {
 }
 
 func TestACallThatNeverLeftIsNotAnUnknownOutcome(t *testing.T) {
+	t.Parallel()
 	srv := timerdtest.Start(t)
 	link := newLink(t, srv.Addr)
 	link.deaf.Store(true)

@@ -3,6 +3,7 @@ package client_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"io"
 	"net"
 	"sync"
@@ -17,7 +18,10 @@ import (
 	"github.com/timerd/timerd/client"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "16") // these tests mostly wait
+	goleak.VerifyTestMain(m)
+}
 
 const patience = 30 * time.Second
 

@@ -25,6 +25,7 @@ var full = flag.Bool("full", false, "also run Prometheus against loaded servers,
 var scratch string
 
 func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // these tests mostly wait for other programs
 	scratch = must(os.MkdirTemp("", "timerd-deploy"))
 	defer os.RemoveAll(scratch)
 	m.Run()

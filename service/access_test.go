@@ -308,7 +308,7 @@ func TestNodesForwardOverMutualTLSWithTheCallersRights(t *testing.T) {
 	ca := s.newAuthority()
 	cfg := ca.install()
 	cfg.TLSClientCA, cfg.TLSPeerName, cfg.Tokens = s.file("ca.pem", ca.pem), "timerd.test", s.tokensFile()
-	cfg.Postgres = pgtest.New(t).Database(t)
+	cfg.Postgres = pgtest.Shared(t).Database(t)
 	conn := s.start(cfg).start(cfg).dial(over(ca.trust(ca)))
 	api := pb.NewTimerServiceClient(conn)
 	s.await("both nodes to have partitions", func() bool {

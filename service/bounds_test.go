@@ -378,7 +378,7 @@ func TestLimitsThatCannotWorkAreRefusedAtTheStart(t *testing.T) {
 
 func TestWatchesCannotFillTheMemoryOfAnotherNode(t *testing.T) {
 	s := newSite(t)
-	url := pgtest.New(t).Database(t)
+	url := pgtest.Shared(t).Database(t)
 	full := s.start(Config{Postgres: url, Limits: Limits{Memory: 8 << 20}}).Server
 	for opened := 1; opened > 0; {
 		opened, _ = openAll(s.ctx, s.api())

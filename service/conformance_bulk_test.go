@@ -221,7 +221,7 @@ func (c *conformance) ListPagesThroughEveryTimerOnce() {
 
 func (c *conformance) StatsCountsStatesAndWatchers() {
 	c.oneInEachState()
-	stats := c.stats()
+	stats := c.states()
 	c.require(stats.OldestReadyMs >= 3_599_999 && stats.OldestReadyMs < 3_700_000, "%v", stats)
 	c.same(stats, &pb.QueueStats{Queue: c.queue, Pending: 2, Ready: 1, InFlight: 1, Dead: 1, Watchers: 3, OldestReadyMs: stats.OldestReadyMs})
 
@@ -267,6 +267,6 @@ func (c *conformance) AQueueThatSplitsKeepsItsTimersAndDeliveries() {
 		c.require(c.extend(f) && c.ack(f), "%v is stale", f)
 	}
 	c.stop(&pb.StopRequest{Id: "later0-0"}, pb.Outcome_OUTCOME_IN_TIME)
-	c.same(c.stats(), &pb.QueueStats{Queue: c.queue, Pending: uint64(pending - 1), Watchers: 1})
+	c.same(c.states(), &pb.QueueStats{Queue: c.queue, Pending: uint64(pending - 1), Watchers: 1})
 	c.require(len(c.list(nil, 5000)) == pending-1 && len(w.firings) == 0, "the listing differs, or a firing came twice")
 }

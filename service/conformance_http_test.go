@@ -39,7 +39,7 @@ func TestConformanceOverHTTP(t *testing.T) {
 	})
 	t.Run("postgres", func(t *testing.T) {
 		t.Parallel()
-		db := pgtest.New(t)
+		db := pgtest.Shared(t)
 		runConformance(t, func(t *testing.T) []service.Config {
 			return slices.Repeat([]service.Config{{Postgres: db.Database(t), HTTP: "127.0.0.1:0"}}, 3)
 		}, grpcOnly...)

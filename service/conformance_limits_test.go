@@ -210,7 +210,7 @@ func (c *conformance) ConfiguredLimitsHold() {
 	c.is("a", pb.State_STATE_UNSPECIFIED)
 
 	fill := func(request func(int) *pb.ScheduleRequest) (refused *pb.ScheduleRequest, err error) {
-		for i := 0; err == nil && i < 1000; i++ {
+		for i := 0; err == nil && i < 80*len(c.nodes); i++ { // of the largest, more than their memory holds
 			refused = request(i)
 			err = c.call(refused)
 		}
@@ -219,14 +219,22 @@ func (c *conformance) ConfiguredLimitsHold() {
 	refused, err := fill(func(i int) *pb.ScheduleRequest {
 		return &pb.ScheduleRequest{Queue: c.queue, Id: fmt.Sprint(i), DelayMs: later, Payload: make([]byte, 16<<10)}
 	})
-	c.refused(err, codes.ResourceExhausted, "QUEUE_FULL", c.queue, "1.0 MiB", "--max-memory")
-	c.is(refused.Id, pb.State_STATE_UNSPECIFIED)
+	if c.configs[0].Memory {
+		c.refused(err, codes.ResourceExhausted, "QUEUE_FULL", c.queue, "1.0 MiB", "--max-memory")
+		c.is(refused.Id, pb.State_STATE_UNSPECIFIED)
+	} else { // a store takes what memory cannot
+		c.ok(err)
+		c.require(c.stats().Frozen > 0 && len(c.get("0").Payload) == 16<<10, "%v", c.stats())
+		refused.Id = "more"
+	}
 	c.require(c.reschedule("0", time.Minute).Outcome == pb.Outcome_OUTCOME_IN_TIME, "only growth is refused")
 
 	_, err = fill(func(i int) *pb.ScheduleRequest {
 		return &pb.ScheduleRequest{Queue: fmt.Sprint(i), Id: "a", DelayMs: later}
 	})
 	c.refused(err, codes.ResourceExhausted, "TOO_MANY_QUEUES", "the limit is 2 (--max-queues)")
-	c.purge(&pb.PurgeRequest{All: true}, c.stats().Pending)
-	c.schedule(refused)
+	c.await("a purge to make room", func() bool { // nodes as small as these pass partitions to and fro
+		_, err := c.api().Purge(c.ctx, &pb.PurgeRequest{Queue: c.queue, All: true})
+		return err == nil && c.stats() == nil && c.call(refused) == nil
+	})
 }

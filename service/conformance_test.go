@@ -34,27 +34,42 @@ func TestConformance(t *testing.T) {
 		t.Parallel()
 		runConformance(t, func(t *testing.T) []service.Config { return []service.Config{{DataDir: t.TempDir()}} })
 	})
-	t.Run("postgres", func(t *testing.T) {
+	t.Run("directory, frozen", func(t *testing.T) {
 		t.Parallel()
-		db := pgtest.New(t)
-		runConformance(t, func(t *testing.T) []service.Config {
-			return slices.Repeat([]service.Config{{Postgres: db.Database(t)}}, 3)
-		})
+		runConformance(t, func(t *testing.T) []service.Config { return []service.Config{{DataDir: t.TempDir(), FreezeAt: 1}} })
 	})
+	for name, freezeAt := range map[string]int64{"postgres": 0, "postgres, frozen": 1} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := pgtest.Shared(t)
+			runConformance(t, func(t *testing.T) []service.Config {
+				return slices.Repeat([]service.Config{{Postgres: db.Database(t), FreezeAt: freezeAt}}, 3)
+			})
+		})
+	}
 }
 
 // A storeKind returns the nodes of a new, empty store.
 type storeKind func(*testing.T) []service.Config
 
 func runConformance(t *testing.T, kind storeKind, except ...string) {
-	shared := newConformance(t, kind, nil).deploy(service.Limits{}).nodes
+	shared := newConformance(t, kind, nil).deploy(service.Limits{})
+	if shared.configs[0].FreezeAt > 0 {
+		t.Cleanup(func() {
+			if counts, _ := service.NodeOf(shared.servers[0]).Counts(); counts.Scheduled > 1000 && (counts.Frozen == 0 || counts.Thawed == 0) { // unless -run chose a few
+				t.Errorf("the suite did not both freeze and thaw timers: %+v", counts)
+			}
+		})
+	}
 	for method := range reflect.TypeFor[*conformance]().Methods() {
 		if slices.Contains(except, method.Name) {
 			continue
 		}
 		t.Run(method.Name, func(t *testing.T) {
 			t.Parallel()
-			method.Func.Interface().(func(*conformance))(newConformance(t, kind, shared))
+			c := newConformance(t, kind, shared.nodes)
+			c.freezing = shared.freezing
+			method.Func.Interface().(func(*conformance))(c)
 		})
 	}
 }
@@ -67,6 +82,8 @@ type conformance struct {
 	nodes []*grpc.ClientConn
 	calls *atomic.Uint32
 	queue string
+
+	freezing []*service.Server // the nodes, if they freeze all that they can
 
 	// Set by deploy.
 	configs []service.Config
@@ -107,7 +124,9 @@ func (c *conformance) start(node int) {
 		_ = conn.Close()
 		c.ok(server.Shutdown(context.Background()))
 	})
-	c.servers[node], c.nodes[node] = server, conn
+	if c.servers[node], c.nodes[node] = server, conn; c.configs[node].FreezeAt > 0 {
+		c.freezing = c.servers
+	}
 }
 
 // restart stops a node of a store that this test deployed, as SIGTERM does, and starts it again.
@@ -159,7 +178,19 @@ func (c *conformance) each(name string, f func(*conformance)) {
 
 // api gives each call to the next node, as a load balancer would.
 func (c *conformance) api() pb.TimerServiceClient {
+	c.letFreeze()
 	return pb.NewTimerServiceClient(c.nodes[int(c.calls.Inc())%len(c.nodes)])
+}
+
+// letFreeze gives the queue's timers a moment to freeze, or a call would mostly come first. Some never do.
+func (c *conformance) letFreeze() {
+	unfrozen := func(s *service.Server) bool {
+		all, _ := service.NodeOf(s).Queues()
+		return slices.ContainsFunc(all, func(q *pb.QueueStats) bool { return q.Queue == c.queue && q.Frozen < q.Pending+q.Dead+q.Ended })
+	}
+	for tries := 0; tries < 4 && slices.ContainsFunc(c.freezing, unfrozen); tries++ {
+		time.Sleep(time.Millisecond << tries)
+	}
 }
 
 func (c *conformance) ok(err error) {
@@ -309,6 +340,13 @@ func (c *conformance) stats() *pb.QueueStats {
 		}
 	}
 	return nil
+}
+
+// states is stats without the counts of frozen timers, which may change at any moment.
+func (c *conformance) states() *pb.QueueStats {
+	stats := c.stats()
+	stats.Frozen, stats.FrozenZombies, stats.FrozenBytes = 0, 0, 0
+	return stats
 }
 
 func (*conformance) receipts(firings ...*pb.Firing) (receipts []*pb.Receipt) {

@@ -66,3 +66,13 @@ func (l hookedLog) Truncate(_ context.Context, before uint64) error {
 	defer l.m.afterTruncate()
 	return outsideBubble(func() error { return l.Log.Truncate(context.Background(), before) })
 }
+
+func (l hookedLog) WriteBlob(ctx context.Context, number uint64, data []byte) (err error) {
+	l.m.aroundBlobWrite(ctx, func() { err = l.Log.WriteBlob(ctx, number, data) })
+	return err
+}
+
+func (l hookedLog) DeleteBlob(ctx context.Context, number uint64) (err error) {
+	l.m.aroundBlobDelete(ctx, func() { err = l.Log.DeleteBlob(ctx, number) })
+	return err
+}

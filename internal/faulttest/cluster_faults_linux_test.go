@@ -91,7 +91,7 @@ type siege struct {
 }
 
 func newSiege(t *testing.T, seed uint64, flags ...string) *siege {
-	s := &siege{rng: rand.New(rand.NewPCG(seed, 0)), primary: pgtest.New(t)}
+	s := &siege{rng: rand.New(rand.NewPCG(seed, 0)), primary: pgtest.NewSyncing(t)}
 	s.pooler = s.primary.Pooler(t)
 	s.trio = newTrio(t, s.primary, func(url string) string {
 		link := [2]*pgtest.Proxy{s.primary.Proxy(t), s.primary.Proxy(t)}

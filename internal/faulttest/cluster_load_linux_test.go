@@ -31,7 +31,7 @@ func TestSaturatingLoadAndShortPausesLoseNoPartition(t *testing.T) {
 	if *saturate == 0 {
 		t.Skip("-saturate is not set")
 	}
-	server := pgtest.New(t)
+	server := pgtest.NewSyncing(t)
 	link := server.Proxy(t)
 	c := newTrio(t, server, func(url string) string { return pgtest.Via(url, link.Addr()) })
 	loading, stop := context.WithTimeout(t.Context(), *saturate)

@@ -31,6 +31,9 @@ const (
 	copying    phase = "copying"
 	truncating phase = "truncating"
 	stopping   phase = "stopping"
+	freezing   phase = "freezing"  // from a blob's first byte until its timers' records are durable
+	thawing    phase = "thawing"   // while a record that has a thaw is written
+	rewriting  phase = "rewriting" // from a rewrite's first read until its blob has been deleted
 )
 
 func newDisk(files *vfs.MemFS, seed uint64) *disk {
@@ -78,13 +81,22 @@ func (d *disk) powered() bool {
 	return d.remains == nil
 }
 
-// enter reports whether the phase is a new one.
+// enter reports whether the phase is a new one. Only serving follows recovery, and a rewrite is made of thaws and freezes.
 func (d *disk) enter(p phase) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.remains != nil || d.phase == p || d.phase == stopping {
+	if d.remains != nil || d.phase == p || d.phase == stopping || d.phase == recovering && p != serving || d.phase == rewriting && p != stopping {
 		return false
 	}
 	d.phase = p
 	return true
+}
+
+// leave goes back to serving, unless another phase has begun since.
+func (d *disk) leave(p phase) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.remains == nil && d.phase == p {
+		d.phase = serving
+	}
 }

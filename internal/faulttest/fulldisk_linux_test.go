@@ -23,7 +23,7 @@ const smallDisk = 16 << 20
 
 // onSmallDisk runs a test with a real tmpfs of its own. To mount one with no
 // privilege, the test runs again in a process with its own user and mount namespaces.
-func onSmallDisk(t *testing.T, test func(*tenant)) {
+func onSmallDisk(t *testing.T, test func(*tenant), flags ...string) {
 	t.Parallel()
 	const refused = "cannot mount a tmpfs"
 	if os.Getenv(builtEnv) != "" {
@@ -32,7 +32,7 @@ func onSmallDisk(t *testing.T, test func(*tenant)) {
 			t.Fatalf("%s: %v", refused, err)
 		}
 		t.Cleanup(func() { must(t, syscall.Unmount(mount, syscall.MNT_DETACH)) })
-		test(&tenant{newDaemon(t, "--data", filepath.Join(mount, "data")).awaitReady(), mount})
+		test(&tenant{newDaemon(t, append(flags, "--data", filepath.Join(mount, "data"))...).awaitReady(), mount})
 		return
 	}
 	must(t, build())

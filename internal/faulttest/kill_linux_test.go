@@ -15,9 +15,21 @@ var kills = flag.Int("kills", 4, "times to kill the real daemon under load")
 
 func TestKillsUnderLoadLoseAndReviveNothing(t *testing.T) {
 	t.Parallel()
+	killUnderLoad(t)
+}
+
+func TestKillsUnderLoadLoseAndReviveNothingThatIsFrozen(t *testing.T) {
+	t.Parallel()
+	d := killUnderLoad(t, "--freeze-at=1")
+	if !d.loggedMatch(`"msg":"recovered".*"frozen":[1-9]\d{3}`) {
+		t.Error("no restart found the ballast frozen")
+	}
+}
+
+func killUnderLoad(t *testing.T, flags ...string) *daemon {
 	seed := firstSeed(t)
 	rng := rand.New(rand.NewPCG(seed, 0))
-	d := newDaemon(t, "--data", t.TempDir()).awaitReady()
+	d := newDaemon(t, append(flags, "--data", t.TempDir())...).awaitReady()
 	addBallast(t, d)
 	l := startLoad(t, seed, 2*time.Millisecond, d)
 	stopChurn := churn(t, d)
@@ -38,6 +50,7 @@ func TestKillsUnderLoadLoseAndReviveNothing(t *testing.T) {
 		t.Errorf("%v of the ballast was left: %v", kept, err)
 	}
 	l.finish(0)
+	return d
 }
 
 // addBallast brings the load's queue so near to being large that it splits under the load.

@@ -27,16 +27,18 @@ type machine struct {
 	disk       *disk // nil for the real one
 	dir        string
 	logSlack   int64
+	freezeAt   int64
 	clockError time.Duration // as in a cluster, if set
 	born       time.Time
 	lapsed     atomic.Error    // why its lease has ended
 	stepped    atomic.Duration // the sum of the wall clock's steps
 
 	// These are called around the journal's own methods, and may take time.
-	appendHook     atomic.Pointer[func(record []byte)]
-	afterAppend    func()
-	beforeTruncate func()
-	afterTruncate  func()
+	appendHook                        atomic.Pointer[func(record []byte)]
+	afterAppend                       func()
+	beforeTruncate                    func()
+	afterTruncate                     func()
+	aroundBlobWrite, aroundBlobDelete func(ctx context.Context, do func())
 
 	node     *queue.Node // nil while it is off
 	set      *shard.Set
@@ -48,11 +50,14 @@ func newMachine(t *testing.T) *machine {
 	m := &machine{
 		T: t, disk: newDisk(vfs.NewCrashableMem(), 1), dir: "data", born: time.Now(),
 		afterAppend: func() {}, beforeTruncate: func() {}, afterTruncate: func() {},
+		aroundBlobWrite: atOnce, aroundBlobDelete: atOnce,
 	}
 	m.beforeAppend(func([]byte) {})
 	t.Cleanup(m.shutDown)
 	return m
 }
+
+func atOnce(_ context.Context, do func()) { do() }
 
 // onMachine runs a test in a bubble, with a machine that is still off.
 func onMachine(t *testing.T, test func(*machine)) {
@@ -88,7 +93,7 @@ func (m *machine) boot() {
 		return err
 	}))
 	m.set = shard.New(shard.WithClock(shard.PortableClock()), shard.WithShards(2))
-	m.node = queue.New(queue.Config{Set: m.set, Wall: m.wall, LogSlack: m.logSlack, ClockError: m.clockError})
+	m.node = queue.New(queue.Config{Set: m.set, Wall: m.wall, LogSlack: m.logSlack, FreezeAt: m.freezeAt, ClockError: m.clockError})
 	m.watchers = map[string]*queue.Watcher{}
 	must(m.T, m.node.Load(context.Background(), 0, hookedLog{m.log, m}))
 }

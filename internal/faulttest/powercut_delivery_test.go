@@ -115,6 +115,9 @@ func (s *simulation) consume(q string) {
 		before[n.id] = s.latest(n)
 	}
 	firings := s.take(q)
+	if len(firings) == 0 && s.freezeAt > 0 && s.settingsOf(q).GetRate() == 0 { // under a rate, awaitPermit has seen to it
+		firings = s.takeOnceThawed(q)
+	}
 	for _, f := range firings {
 		n, timer := name{q, f.Id}, before[f.Id]
 		s.note("%v fired: generation %d, delivery %d", n, f.Generation, f.Delivery)

@@ -66,7 +66,7 @@ func (s *simulation) checkRemembered(was, now *pb.Timer) {
 }
 
 func (s *simulation) listHistory(q string) {
-	page, commit, err := s.node.List(&pb.ListRequest{Queue: q, Filter: &pb.Filter{State: ended}})
+	page, commit, err := s.node.List(&pb.ListRequest{Queue: q, Filter: &pb.Filter{State: ended, IdPrefix: "t"}})
 	s.check(err == nil, "the history cannot be listed")
 	listed, want := map[string]*pb.Timer{}, map[string]*pb.Timer{}
 	for _, timer := range page.Timers {

@@ -48,13 +48,14 @@ type track struct {
 
 // A generation is what holds across restarts for one deadline.
 type generation struct {
-	deadlineMs int64 // by the wall clock, or else by one that is never set
-	wall       bool
-	hadGrace   bool
-	outcomes   []pb.Outcome  // that a change to it may report
-	retryAt    time.Duration // elapsed
-	forgetAt   time.Duration // elapsed, once it has ended
-	delivery   delivery
+	deadlineMs   int64 // by the wall clock, or else by one that is never set
+	wall         bool
+	hadGrace     bool
+	outcomes     []pb.Outcome  // that a change to it may report
+	presumedSent bool          // only because a recovery found it due
+	retryAt      time.Duration // elapsed
+	forgetAt     time.Duration // elapsed, once it has ended
+	delivery     delivery
 }
 
 // A reply reports some versions, once its commit is durable.
@@ -217,21 +218,40 @@ func (s *simulation) checkRecovery(booted time.Duration) {
 		if g := s.generations[found.GetGeneration()]; g != nil {
 			g.retryAt = 0 // the nack may be lost; if not, recoversAs has seen to it
 			if deadline := s.deadlineOf(found); deadline < bootedMs {
+				g.presumedSent = g.presumedSent || slices.Contains(g.outcomes, inTime)
 				g.outcomes = []pb.Outcome{tooLate}
 			} else if deadline == bootedMs { // somewhere in that millisecond
 				g.outcomes = append(g.outcomes, tooLate)
+			} else if s.freezeAt > 0 && g.presumedSent && g.delivery.number == 0 {
+				// The clock has been set back. An earlier recovery's caution is not stored with a frozen timer, and the truth will do.
+				g.outcomes = append(g.outcomes, inTime)
 			}
 		}
 	}
+	s.checkBallast()
+	s.unheard = nil
+	clear(s.handedOver)
+}
+
+// listBallast gives deadlines by a clock that is never set.
+func (s *simulation) listBallast() map[string]*pb.Timer {
 	found := s.list(queues[0])
-	for id, timer := range s.ballast {
-		want := proto.CloneOf(timer)
-		if want.DeadlineMs += s.stepped.Load().Milliseconds(); !proto.Equal(want, found[id]) {
+	for _, timer := range found {
+		timer.DeadlineMs -= s.stepped.Load().Milliseconds()
+	}
+	return found
+}
+
+func (s *simulation) checkBallast() {
+	found := s.listBallast()
+	for id, want := range s.ballast {
+		if other, unsure := s.unsure[id]; unsure && proto.Equal(other, found[id]) {
+			s.ballast[id] = other
+		} else if !proto.Equal(want, found[id]) {
 			s.Fatalf("%s was recovered as %s", show(want), show(found[id]))
 		}
 	}
-	s.unheard = nil
-	clear(s.handedOver)
+	s.unsure = nil
 }
 
 func (s *simulation) recoversAs(version, found *pb.Timer) bool {

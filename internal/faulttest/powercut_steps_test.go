@@ -46,6 +46,10 @@ func (s *simulation) step() {
 		s.endStream(n.queue, pick(s.rng, queue.Cancelled, queue.Interrupted))
 	case roll < 87:
 		s.configure(n.queue)
+	case roll < 89 && s.cutIn == rewriting:
+		s.changeBallast()
+	case roll < 90 && s.freezeAt > 0:
+		s.setClock()
 	default:
 		s.pass(time.Duration(s.rng.IntN(pick(s.rng, 5, 300, 2000))) * time.Millisecond)
 	}
@@ -268,6 +272,7 @@ func (s *simulation) setClock() {
 	step := pick(s.rng, time.Hour, 5*time.Second, 20*time.Millisecond) * pick[time.Duration](s.rng, 1, -1)
 	s.note("set the clock by %v", step)
 	s.tally["clock steps"]++
+	s.tallyClockStep()
 	s.stepped.Add(step)
 	s.pass(time.Second)
 	s.observe()

@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -15,7 +16,7 @@ import (
 )
 
 var (
-	cuts = flag.Int("cuts", 40, "simulated power cuts")
+	cuts = flag.Int("cuts", 40, "simulated power cuts, in rounds of 20")
 	seed = flag.Uint64("seed", 0, "the first seed; taken from the clock if 0")
 )
 
@@ -40,11 +41,20 @@ func firstSeed(t *testing.T) uint64 {
 
 func TestPowerCutsLoseAndReviveNothing(t *testing.T) {
 	t.Parallel()
+	cutPower(t, 0)
+}
+
+// cutPower goes on past -cuts, if it must, until its tally has each of the things to be seen.
+func cutPower(t *testing.T, freezeAt int64, toSee ...string) {
 	first, tally := firstSeed(t), map[string]int{}
-	for i := 0; i*cutsPerSeed < *cuts && !t.Failed(); i++ {
+	unseen := func(what string) bool { return tally[what] == 0 }
+	for i := 0; (i*cutsPerSeed < *cuts || slices.ContainsFunc(toSee, unseen)) && !t.Failed(); i++ {
+		if i*cutsPerSeed > *cuts+1000 {
+			t.Fatalf("not all of %q have happened: %v", toSee, tally)
+		}
 		synctest.Test(t, func(t *testing.T) {
-			s := newSimulation(t, first+uint64(i), tally)
-			for range min(cutsPerSeed, *cuts-i*cutsPerSeed) {
+			s := newSimulation(t, first+uint64(i), freezeAt, tally)
+			for range cutsPerSeed {
 				s.live()
 			}
 			s.boot()
@@ -58,19 +68,22 @@ func TestPowerCutsLoseAndReviveNothing(t *testing.T) {
 type simulation struct {
 	*machine
 	*ledger
-	rng      *rand.Rand
-	tally    map[string]int
-	trace    []string
-	ballast  map[string]*pb.Timer
-	receipts []receipt
+	rng       *rand.Rand
+	tally     map[string]int
+	trace     []string
+	ballast   map[string]*pb.Timer // nil for one that has been stopped
+	unsure    map[string]*pb.Timer // what each may be instead, as a change to it was cut short
+	cutPhases []phase
+	receipts  []receipt
 
-	mu      sync.Mutex // guards the rest, which the journal's goroutines use
-	latency *rand.Rand
-	brisk   bool  // the disk takes no time
-	cutIn   phase // power is to go soon after this begins
+	mu          sync.Mutex // guards the rest, which the journal's goroutines use
+	latency     *rand.Rand
+	brisk       bool // the disk takes no time
+	inBlobWrite bool
+	cutIn       phase // power is to go soon after this begins
 }
 
-func newSimulation(t *testing.T, seed uint64, tally map[string]int) *simulation {
+func newSimulation(t *testing.T, seed uint64, freezeAt int64, tally map[string]int) *simulation {
 	s := &simulation{
 		machine: newMachine(t), ledger: newLedger(), tally: tally,
 		rng: rand.New(rand.NewPCG(seed, 1)), latency: rand.New(rand.NewPCG(seed, 2)),
@@ -80,7 +93,7 @@ func newSimulation(t *testing.T, seed uint64, tally map[string]int) *simulation 
 			t.Logf("with -seed %d, after:\n%s", seed, strings.Join(s.trace[max(len(s.trace)-40, 0):], "\n"))
 		}
 	})
-	s.disk, s.logSlack = newDisk(s.disk.files, seed), 1
+	s.disk, s.logSlack, s.freezeAt = newDisk(s.disk.files, seed), 1, freezeAt
 	s.boot()
 	var ballast []*pb.ScheduleRequest
 	timers := []int{600, nearlyLarge}[seed%2]
@@ -92,6 +105,7 @@ func newSimulation(t *testing.T, seed uint64, tally map[string]int) *simulation 
 	s.check(refused == nil, "history cannot be turned on")
 	s.observe(allNames...)
 	s.hear(reply{commit, s.positions(allNames...)})
+	s.pass(time.Second)
 	s.ballast = s.list(queues[0])
 	s.shutDown()
 
@@ -106,7 +120,11 @@ func newSimulation(t *testing.T, seed uint64, tally map[string]int) *simulation 
 		s.dawdle()
 		s.begin(truncating, 4)
 	}
-	s.afterTruncate = func() { s.disk.enter(serving) }
+	s.afterTruncate = func() { s.disk.leave(truncating) }
+	s.cutPhases = []phase{recovering, serving, serving, copying, truncating, stopping, stopping}
+	if freezeAt > 0 {
+		s.followFreezing()
+	}
 	return s
 }
 
@@ -138,7 +156,7 @@ func (s *simulation) setBrisk(brisk bool) {
 
 // live runs one node, from its boot to a power cut, which may follow a planned stop.
 func (s *simulation) live() {
-	s.cutIn = pick(s.rng, recovering, serving, serving, copying, truncating, stopping, stopping)
+	s.cutIn = pick(s.rng, s.cutPhases...)
 	if s.cutIn == recovering {
 		s.disk.cutAfter(s.rng.IntN(20))
 	}
@@ -158,6 +176,7 @@ func (s *simulation) live() {
 	for step := 0; step < steps && s.disk.powered(); step++ {
 		s.step()
 	}
+	s.tallyFreezing()
 	disk := s.disk
 	if s.cutIn == stopping && disk.enter(stopping) {
 		s.stopAsPlanned()

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -232,10 +233,12 @@ func (d *daemon) batch(ctx context.Context, req *pb.BatchRequest) (*pb.BatchResp
 	return resp, err
 }
 
-func (d *daemon) logged(text string) bool {
+func (d *daemon) logged(text string) bool { return d.loggedMatch(regexp.QuoteMeta(text)) }
+
+func (d *daemon) loggedMatch(pattern string) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return strings.Contains(strings.Join(d.log, "\n"), text)
+	return slices.ContainsFunc(d.log, regexp.MustCompile(pattern).MatchString)
 }
 
 // eventually calls try until it succeeds.

@@ -25,24 +25,27 @@ const patience = time.Minute
 // ErrNotInstalled is what Start returns on a machine without PostgreSQL.
 var ErrNotInstalled = errors.New("PostgreSQL's initdb is not on PATH or in /usr/lib/postgresql (on Debian: apt-get install postgresql)")
 
-// A Server listens on loopback, keeps its data in a temporary folder, and has
-// PostgreSQL's default durability. Only NewDatabase, URL and Exec may be called concurrently.
+// A Server listens on loopback, and keeps its data in a temporary folder.
+// Only NewDatabase, URL and Exec may be called concurrently.
 type Server struct {
 	bin, dir, port, password string
 	attr                     *syscall.SysProcAttr
+	fsync                    bool
 	databases                atomic.Int64
 
 	process *os.Process // nil while stopped
 	exited  chan struct{}
 }
 
-// Start creates a server and waits until it answers.
-func Start() (*Server, error) {
+// Start creates a server with PostgreSQL's default durability, and waits until it answers.
+func Start() (*Server, error) { return start(true) }
+
+func start(fsync bool) (*Server, error) {
 	bin, err := findPrograms()
 	if err != nil {
 		return nil, err
 	}
-	return launch(bin, rand.Text(), func(s *Server) error {
+	return launch(bin, rand.Text(), fsync, func(s *Server) error {
 		passwordFile := filepath.Join(s.dir, "password") // the folder is private
 		if err := os.WriteFile(passwordFile, []byte(s.password), 0o644); err != nil {
 			return err
@@ -66,8 +69,8 @@ func findPrograms() (string, error) {
 }
 
 // launch starts a server on the data directory that fill creates.
-func launch(bin, password string, fill func(*Server) error) (_ *Server, err error) {
-	s := &Server{bin: bin, password: password}
+func launch(bin, password string, fsync bool, fill func(*Server) error) (_ *Server, err error) {
+	s := &Server{bin: bin, password: password, fsync: fsync}
 	if s.dir, err = os.MkdirTemp("", "pgtest-"); err != nil {
 		return nil, err
 	}
@@ -163,7 +166,7 @@ func (s *Server) Restart() error {
 	}
 	defer log.Close()
 	cmd := s.command("postgres", "-D", s.data(), "-p", s.port, "-h", "127.0.0.1", "-k", "",
-		"-c", "max_connections=300", "-c", "wal_retrieve_retry_interval=100ms")
+		"-c", "max_connections=300", "-c", "wal_retrieve_retry_interval=100ms", "-c", fmt.Sprint("fsync=", s.fsync))
 	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Start(); err != nil {
 		return err
@@ -231,7 +234,7 @@ func (s *Server) Close() error {
 
 // NewStandby starts a copy of s, and returns once every commit on s waits for it.
 func (s *Server) NewStandby() (*Server, error) {
-	standby, err := launch(s.bin, s.password, func(standby *Server) error {
+	standby, err := launch(s.bin, s.password, s.fsync, func(standby *Server) error {
 		return standby.run("pg_basebackup", "-d", s.URL("postgres"), "-D", standby.data(),
 			"--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest")
 	})

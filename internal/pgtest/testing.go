@@ -19,9 +19,22 @@ var shared struct {
 
 // New starts a server for one test, which may stop it. Without PostgreSQL the
 // test is skipped, or fails if CI is true.
+//
+// It does not sync. That changes nothing when a process crashes, which is all that a test can do to it.
 func New(t testing.TB) *Server {
 	t.Helper()
-	s, err := Start()
+	return newServer(t, false)
+}
+
+// NewSyncing is New for a test that wants commits to take as long as they really do.
+func NewSyncing(t testing.TB) *Server {
+	t.Helper()
+	return newServer(t, true)
+}
+
+func newServer(t testing.TB, fsync bool) *Server {
+	t.Helper()
+	s, err := start(fsync)
 	require(t, err)
 	t.Cleanup(func() { require(t, s.Close()) })
 	return s
@@ -31,7 +44,7 @@ func New(t testing.TB) *Server {
 // leave it running. Their TestMain calls CloseShared.
 func Shared(t testing.TB) *Server {
 	t.Helper()
-	shared.once.Do(func() { shared.server, shared.err = Start() })
+	shared.once.Do(func() { shared.server, shared.err = start(false) })
 	require(t, shared.err)
 	return shared.server
 }

@@ -28,7 +28,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "8") // these tests mostly wait
+	_ = flag.Set("test.parallel", "24") // these tests mostly wait
 	defer pgtest.CloseShared()
 	m.Run()
 }

@@ -3,6 +3,7 @@ package postgres
 import (
 	"bytes"
 	"errors"
+	"flag"
 	"fmt"
 	"strings"
 	"sync"
@@ -14,6 +15,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // these tests mostly wait
 	defer pgtest.CloseShared()
 	m.Run()
 }
