@@ -31,7 +31,7 @@ type Builder struct {
 	last   int // the lane of the last Add
 
 	blob, directory, keys []byte
-	order                 []uint64
+	order, unsorted       []uint64
 	prefetched            byte
 }
 
@@ -160,7 +160,7 @@ func (b *Builder) addRun(number uint64, name laneName, timers []added) {
 	for i, t := range timers {
 		b.order = append(b.order, uint64(t.key)<<placeBits|uint64(i))
 	}
-	slices.Sort(b.order)
+	b.order, b.unsorted = sortUniform(b.unsorted, b.order), b.order
 	var start int
 	var previous uint32
 	for place, sorted := range b.order {
@@ -179,4 +179,29 @@ func (b *Builder) addRun(number uint64, name laneName, timers []added) {
 		binary.LittleEndian.PutUint32(b.blob[offset:], checksum(number, uint32(offset), b.blob[offset+4:offset+size]))
 	}
 	b.directory = (&Listing{Run: r, Queue: name.queue, keys: b.keys}).appendTo(b.directory)
+}
+
+// sortUniform sorts numbers that are evenly spread, as hashes are, without comparing most of them.
+func sortUniform(to, from []uint64) []uint64 {
+	const bucketBits = 12
+	least := slices.Min(from)
+	shift := max(bits.Len64(slices.Max(from)-least)-bucketBits, 0)
+	var starts [1<<bucketBits + 1]int32
+	for _, n := range from {
+		starts[(n-least)>>shift+1]++
+	}
+	for i := range 1 << bucketBits {
+		starts[i+1] += starts[i]
+	}
+	to = slices.Grow(to[:0], len(from))[:len(from)]
+	for _, n := range from {
+		to[starts[(n-least)>>shift]] = n
+		starts[(n-least)>>shift]++
+	}
+	for i := range to {
+		for ; i > 0 && to[i] < to[i-1]; i-- {
+			to[i], to[i-1] = to[i-1], to[i]
+		}
+	}
+	return to
 }

@@ -48,6 +48,7 @@ func (tb *table) canFreeze(t *timer) bool {
 
 // A choice is the timers that a pass freezes: those that are needed no sooner than a cutoff.
 type choice struct {
+	bytes     int64 // about what they take
 	nearUntil int64
 	far       waiting
 	near      map[*queue]waiting
@@ -80,7 +81,7 @@ type sampled struct {
 
 // choose returns cutoffs that will free about so many bytes.
 func (f *freezer) choose(tables []residentTable, bytes int64) *choice {
-	c := &choice{nearUntil: f.n.set.Now() + nearSpan, far: waiting{due: math.MinInt64}, near: map[*queue]waiting{}}
+	c := &choice{bytes: bytes, nearUntil: f.n.set.Now() + nearSpan, far: waiting{due: math.MinInt64}, near: map[*queue]waiting{}}
 	far, near := f.n.sample(c, tables)
 	f.shareHeads(len(near))
 	slices.SortFunc(far, func(a, b sampled) int { return compareWaiting(b.need, a.need) })

@@ -152,14 +152,17 @@ func (n *Node) leave(p *partition) {
 	}
 }
 
-// keepTime makes a partition's wall-clock timers follow a step, and commits
-// the changes that no call is waiting for.
+// keepTime makes a partition's wall-clock timers follow a step, arms those that a
+// flood left, and commits the changes that no call is waiting for.
 func (n *Node) keepTime(ctx context.Context, p *partition) {
 	noted := n.numbers.Load()
 	n.every(ctx, func() {
 		if p.stepped.Swap(false) {
 			n.wakeThawers()
 			_ = n.scanAll(ctx, p, (*txn).followClock) // fails only with the partition
+		}
+		if p.unarmed.Swap(false) {
+			_ = n.scanAll(ctx, p, (*txn).armIfNeeded)
 		}
 		if p.writer == nil {
 			return

@@ -26,6 +26,9 @@ import (
 type diskState struct {
 	admitted atomic.Int64 // what the calls that are being applied may need
 
+	// liveBeforeFreezing is zero except during a pass of the freezer. Until that ends, a copy would be mostly wasted.
+	liveBeforeFreezing atomic.Int64
+
 	// The copy that has been begun and not finished, if copying is set.
 	copying   atomic.Bool
 	liveAtCut atomic.Int64

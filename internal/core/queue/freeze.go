@@ -25,14 +25,17 @@ const (
 	bytesPerWorker   = 8 << 20
 )
 
-// freeze frees about so many bytes on up to so many Ps, and reports whether it froze anything.
-func (f *freezer) freeze(tables []residentTable, bytes int64, procs int) bool {
-	c := f.choose(tables, bytes)
-	workers := min(int(max(bytes/bytesPerWorker, 1)), procs, maxFreezeWorkers)
+// freeze carries out a choice on up to so many Ps, and reports whether it froze anything.
+func (f *freezer) freeze(tables []residentTable, c *choice, procs int) bool {
+	workers := min(int(max(c.bytes/bytesPerWorker, 1)), procs, maxFreezeWorkers)
 	for len(f.workers) < workers {
 		f.workers = append(f.workers, &freezeWorker{freezer: f, builder: frozen.Builder{RunBytes: f.runBytes}})
 	}
 	slices.SortStableFunc(tables, func(a, b residentTable) int { return cmp.Compare(a.p.number, b.p.number) })
+	for _, p := range f.n.loaded() {
+		p.disk.liveBeforeFreezing.Store(p.live.Load())
+		defer p.disk.liveBeforeFreezing.Store(0)
+	}
 	var working sync.WaitGroup
 	for i, w := range f.workers[:workers] {
 		w.gained, w.blobBytes = false, min(max(f.n.share(blobShare), minRunBytes), maxBlobBytes)/int64(workers)

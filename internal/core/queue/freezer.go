@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"runtime"
 	"sync"
-	"time"
 
 	"go.uber.org/atomic"
 )
@@ -23,9 +22,6 @@ const (
 
 	maxBlobBytes = 32 << 20
 	minRunBytes  = 16 << 10
-
-	// Timers are flooding in if one pass is needed this soon after another.
-	floodSpan = int64(3 * time.Second)
 )
 
 func (n *Node) share(hundredths int64) int64 { return n.limits.Memory / 100 * hundredths }
@@ -44,9 +40,8 @@ type freezer struct {
 	runBytes int
 	failing  atomic.Bool // that has been logged
 
-	// Only its task uses these.
-	workers    []*freezeWorker // kept with their buffers, during a flood
-	floodUntil int64
+	// Only its task uses this.
+	workers []*freezeWorker // kept with their buffers, during a flood
 }
 
 // A roomRequest is shared by all who wait at one time.
@@ -123,24 +118,26 @@ func (f *freezer) pass() {
 	n, asked := f.n, f.asked()
 	tables, resident := n.residents()
 	gained, ceiling, tolerated := false, f.ceiling(), n.share(compactShare)
-	flooded := n.set.Now() < f.floodUntil
+	flooded := n.set.Now() < n.flood.until.Load()
 	switch {
 	case resident > ceiling && flooded:
 		// Timers that lie side by side in memory are much cheaper to freeze, and their cells to use again.
-		gained = f.freeze(tables, resident-ceiling/8, runtime.GOMAXPROCS(0))
+		c := f.choose(tables, resident-ceiling/8)
+		n.flood.prolong(n.set.Now(), c.far.due)
+		gained = f.freeze(tables, c, runtime.GOMAXPROCS(0))
 	case resident > ceiling:
-		gained = f.freeze(tables, resident-ceiling+min(n.share(passShare), ceiling/2), 1)
+		gained = f.freeze(tables, f.choose(tables, resident-ceiling+min(n.share(passShare), ceiling/2)), 1)
 	case !flooded:
 		f.workers, tolerated = nil, n.share(freezeShare) // the page cache has a better use for it now
 	}
 	if gained {
-		f.floodUntil = n.set.Now() + floodSpan
+		n.flood.until.Store(n.set.Now() + floodSpan)
 	}
 	if asked && !gained || n.memory.Load() > tolerated {
 		gained = f.compact(asked) || gained
 	}
 	if asked && !gained && resident <= ceiling { // a large timer, say, or a small limit
-		gained = f.freeze(tables, resident/2, 1)
+		gained = f.freeze(tables, f.choose(tables, resident/2), 1)
 	}
 	if asked && !gained {
 		f.answer(false)

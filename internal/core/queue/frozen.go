@@ -15,7 +15,8 @@ import (
 // When memory is short, the timers that will be needed last are frozen: they move to a run in a blob, and
 // their table keeps only an entry in its frozen index. A timer is resident or frozen, never both.
 //
-//	freezer.go, choose.go, freeze.go   when to freeze, which timers, and how
+//	freezer.go, flood.go               when to freeze
+//	choose.go, freeze.go               which timers, and how
 //	loan.go, blocks.go                 a call on a frozen timer
 //	thaw.go, thawline.go               runs whose time has come
 //	blobs.go, blobload.go              a partition's blobs: keeping them small, and recovery

@@ -128,6 +128,20 @@ func TestTheFarthestTimersFreezeAndFireOnTime(t *testing.T) {
 	})
 }
 
+func TestTheTimersThatAFloodLeavesInMemoryFireOnTime(t *testing.T) {
+	withJournal(t, smallMemory(), func(r *rig, _ *recordList) {
+		r.after("moved", time.Hour, nil)
+		flood := r.n.set.Every(time.Second, func() { r.n.flood.prolong(r.n.set.Now(), 0) }) // which outlasts them
+		defer flood.Stop()
+		r.sleep(time.Second)
+		r.after("new", 11*time.Minute, nil)
+		r.reschedule("moved", 12*time.Minute)
+		c := r.watch(&pb.WatchRequest{})
+		r.ack(c.next(11 * time.Minute))
+		c.next(time.Minute)
+	})
+}
+
 func TestABacklogLargerThanMemoryKeepsItsOrder(t *testing.T) {
 	const timers = 50_000
 	order := rand.New(rand.NewPCG(2, 2)).Perm(timers)

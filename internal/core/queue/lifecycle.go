@@ -85,8 +85,11 @@ func (tx *txn) place(tb *table, t *timer) {
 		tx.enter(tb, t, pending)
 	default:
 		if due := tx.dueAt(tb, t); due > tx.now {
-			tx.enter(tb, t, pending)
-			tx.start(tb.s, t, due)
+			if tx.enter(tb, t, pending); due < tx.n.flood.unarmedFrom.Load() {
+				tx.start(tb.s, t, due)
+			} else {
+				tx.n.group.Stop(t)
+			}
 		} else if !tx.maybeGrace(tb, t) {
 			// Not by way of the engine, or ceaseless debouncing could keep it from ever being ready.
 			tx.enter(tb, t, ready)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"math"
 	"sync"
 	"time"
 
@@ -72,6 +73,7 @@ type Node struct {
 	frozenSize atomic.Int64
 	indexed    atomic.Int64
 	setAside   atomic.Int64
+	flood      flood
 	forgotten  atomic.Uint64 // the highest floor of any table that has been closed
 
 	clockMu sync.Mutex   // guards writes to these three, and to partitions
@@ -111,6 +113,7 @@ func New(cfg Config) *Node {
 	}
 	n.freezer, n.thaws, n.reading = newFreezer(n, cfg.FreezeAt), semaphore.NewWeighted(maxThaws), semaphore.NewWeighted(readingBytes)
 	n.recentBlocks.byRun, n.recentBlocks.limit = xsync.NewMap[*frozenRun, recentBlock](), min(n.share(recentListShare), 256<<20)
+	n.flood.unarmedFrom.Store(math.MaxInt64)
 	if n.wall == nil {
 		n.wall = time.Now
 	}
@@ -134,6 +137,7 @@ func New(cfg Config) *Node {
 func (n *Node) onTick() {
 	n.checkClocks()
 	n.recentBlocks.age()
+	n.maybeEndFlood()
 	if n.memory.Load()+n.setAside.Load() > n.freezer.at/2 {
 		n.freezer.wake()
 	}

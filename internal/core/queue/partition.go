@@ -46,6 +46,7 @@ type partition struct {
 	halted     atomic.Bool // it takes no changes, not even replay's
 	handedOver atomic.Bool // it was dropped while held, with everything durable
 	sparse     atomic.Bool // a table wants compacting
+	unarmed    atomic.Bool // a flood may have left pending timers unarmed
 	stepped    atomic.Bool // the wall clock was set
 
 	_ [64]byte // every call writes what follows, and reads the above

@@ -11,7 +11,8 @@ import (
 // reclaimDue lets the log reach twice its live data, so that copying costs at
 // most one byte for each byte written, and the disk peaks at three times.
 func (n *Node) reclaimDue(p *partition, s diskSpace) bool {
-	return s.written > 2*s.live+n.logSlack/int64(len(n.partitions)) || p.shortOfRoom(s) || p.disk.copying.Load()
+	live := max(s.live, p.disk.liveBeforeFreezing.Load())
+	return s.written > 2*live+n.logSlack/int64(len(n.partitions)) || p.shortOfRoom(s) || p.disk.copying.Load()
 }
 
 // shortOfRoom starts a reclamation on a small disk while half the room is left, so that calls seldom wait.
