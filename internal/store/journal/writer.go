@@ -12,7 +12,10 @@ import (
 
 const (
 	// A record stops growing here, so that no store meets a huge value.
-	recordTarget = 1 << 20
+	// At a third of this, large payloads are a tenth slower (bench's row "kib").
+	recordTarget = 3 << 20
+	// No larger buffer outlasts a burst.
+	keptBuffer = 2 << 20
 	// Admit holds callers back once this much is waiting for the disk.
 	maxBacklog = 16 << 20
 	// A record under this size, with none behind it, shows that a burst is over.
@@ -109,9 +112,9 @@ func (w *Writer) reserve(begin bool, size int) (seq uint64, r *record, place []b
 	}
 	r = w.open
 	start, end := len(r.bytes), len(r.bytes)+size
-	if end > cap(r.bytes) { // rare, as buffers are used again
+	if end > cap(r.bytes) { // rare, as buffers are used again and grow in long steps
 		r.copying.Wait()
-		r.bytes = append(make([]byte, 0, capacityFor(end)), r.bytes...)
+		r.bytes = append(make([]byte, 0, max(end, min(4*end, recordTarget+recordTarget/3))), r.bytes...)
 	}
 	if r.bytes = r.bytes[:end]; end >= recordTarget {
 		w.open = nil
@@ -120,14 +123,6 @@ func (w *Writer) reserve(begin bool, size int) (seq uint64, r *record, place []b
 	r.copying.Add(1)
 	w.backlog.Add(int64(size))
 	return w.Tail(), r, r.bytes[start:]
-}
-
-// capacityFor skips the larger steps of growth, whose garbage would take more memory than a buffer's untouched end.
-func capacityFor(size int) int {
-	if size < recordTarget/16 {
-		return 2 * size
-	}
-	return max(size, recordTarget+recordTarget/2)
 }
 
 // Tail is the number of the record that holds the last bytes added.
@@ -295,7 +290,7 @@ func (w *Writer) retire(r *record) {
 	w.backlog.Sub(int64(len(r.bytes)))
 	w.spare = append(w.spare, r.bytes[:0])
 	if len(r.bytes) < quietRecord && len(w.pending) == 0 {
-		w.spare = slices.DeleteFunc(w.spare, func(b []byte) bool { return cap(b) > 2*recordTarget })
+		w.spare = slices.DeleteFunc(w.spare, func(b []byte) bool { return cap(b) > keptBuffer })
 		w.spare = slices.Delete(w.spare, min(2, len(w.spare)), len(w.spare))
 	}
 }

@@ -137,8 +137,8 @@ func TestCancelledWaitDoesNotCancelTheCommit(t *testing.T) {
 func TestAdmitHoldsCallersBackWhileTheDiskIsFarBehind(t *testing.T) {
 	withWriter(t, func(t *testing.T, w *Writer, log *slowLog) {
 		admit := func() error { return w.Admit(t.Context()) }
-		for range maxBacklog / recordTarget {
-			w.Add([]byte(strings.Repeat("x", recordTarget)))
+		for range 16 {
+			w.Add([]byte(strings.Repeat("x", maxBacklog/16)))
 		}
 		start(t, admit)(nil)
 		w.Add([]byte("x"))
@@ -273,7 +273,7 @@ func TestABurstsBuffersAreLetGo(t *testing.T) {
 	for _, b := range w.spare {
 		kept += cap(b)
 	}
-	if kept > 4*recordTarget {
+	if kept > 2*keptBuffer {
 		t.Errorf("%d bytes of buffers are kept", kept)
 	}
 }
