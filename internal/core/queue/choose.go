@@ -13,6 +13,9 @@ const (
 	sampleSize      = 4096
 	leastTableShare = 4 // timers of the sample
 
+	// keptHeads is how many times headBytes stay resident in each queue. It is more than the thawer brings back.
+	keptHeads = 3
+
 	// nearSpan keeps a run that has been thawed early from being frozen again as far off.
 	nearSpan = 2 * thawLead
 )
@@ -83,7 +86,7 @@ type sampled struct {
 func (f *freezer) choose(tables []residentTable, bytes int64) *choice {
 	c := &choice{bytes: bytes, nearUntil: f.n.set.Now() + nearSpan, far: waiting{due: math.MinInt64}, near: map[*queue]waiting{}}
 	far, near := f.n.sample(c, tables)
-	f.shareHeads(len(near))
+	f.shareHeads(near)
 	slices.SortFunc(far, func(a, b sampled) int { return compareWaiting(b.need, a.need) })
 	for _, s := range far {
 		if bytes -= s.bytes; bytes <= 0 {
@@ -91,7 +94,7 @@ func (f *freezer) choose(tables []residentTable, bytes int64) *choice {
 			return c
 		}
 	}
-	for _, s := range furthestBack(near, 3*f.headBytes.Load()) { // more than the thawer brings back
+	for _, s := range furthestBack(near, keptHeads*f.headBytes.Load()) {
 		if cutoff, has := c.near[s.q]; !has || s.need.before(cutoff) {
 			c.near[s.q] = s.need
 		}
@@ -100,6 +103,24 @@ func (f *freezer) choose(tables []residentTable, bytes int64) *choice {
 		}
 	}
 	return c
+}
+
+// shareHeads divides the room for backlogs among the queues. What a small one does not need goes to the others.
+func (f *freezer) shareHeads(near map[*queue][]sampled) {
+	var needs []int64
+	for _, line := range near {
+		var bytes int64
+		for _, s := range line {
+			bytes += s.bytes
+		}
+		needs = append(needs, bytes/keptHeads)
+	}
+	slices.Sort(needs)
+	room := min(f.n.share(headsShare), f.at/8)
+	for len(needs) > 1 && needs[0] < room/int64(len(needs)) {
+		room, needs = room-needs[0], needs[1:]
+	}
+	f.headBytes.Store(room / int64(max(len(needs), 1)))
 }
 
 func (n *Node) sample(c *choice, tables []residentTable) (far []sampled, near map[*queue][]sampled) {

@@ -21,6 +21,8 @@
 // for each P. The hash of a timer's id picks its stripe. A stripe has a table
 // for each partition.
 //
+// When memory is short, a timer may instead be frozen in the store: see frozen.go.
+//
 // # Locks
 //
 // A stripe's mutex guards its timers and their deliveries. A txn holds it for
@@ -32,6 +34,8 @@
 // A queue's own mutex guards what its stripes share: the ready heaps and the
 // watchers. It is taken inside a stripe's, briefly, and not at all for a timer
 // that stays pending.
+//
+// The store is read, and the freezer waited for, only with none of these held.
 //
 // Node.mu, partition.mu and the journal's and engine's locks may be taken
 // inside either, never around them.

@@ -53,13 +53,8 @@ type roomRequest struct {
 func newFreezer(n *Node, at int64) *freezer {
 	f := &freezer{n: n, at: cmp.Or(at, n.share(freezeShare))}
 	f.do, f.runBytes = f.pass, int(min(max(f.at/8, 256), minRunBytes))
-	f.shareHeads(1)
+	f.shareHeads(nil)
 	return f
-}
-
-// shareHeads divides the room for backlogs among so many queues.
-func (f *freezer) shareHeads(queues int) {
-	f.headBytes.Store(min(f.n.share(headsShare), f.at/8) / int64(max(queues, 1)))
 }
 
 // noteGrowth starts a pass for every so much that memory grows, once it is short.

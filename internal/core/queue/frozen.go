@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/atomic"
 
+	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/core/frozen"
 	"github.com/timerd/timerd/internal/core/record"
 )
@@ -44,8 +45,7 @@ type frozenRun struct {
 }
 
 func newFrozenRun(b *blob, place int, run frozen.Run) *frozenRun {
-	r := &frozenRun{Run: run, name: record.RunName{Blob: b.number, Run: uint32(place)}, blob: b, bits: make([]atomic.Uint32, (run.Timers+31)/32)}
-	return r
+	return &frozenRun{Run: run, name: record.RunName{Blob: b.number, Run: uint32(place)}, blob: b, bits: make([]atomic.Uint32, (run.Timers+31)/32)}
 }
 
 // set takes a place that is not live.
@@ -64,14 +64,14 @@ func (r *frozenRun) places() (b []byte) {
 func (r *frozenRun) ended() bool { return r.Lane&frozen.Priority == frozen.Lane(record.Ended) }
 
 // state is pending for a ready timer too, as only the clock tells them apart.
-func (r *frozenRun) state() int {
+func (r *frozenRun) state() pb.State {
 	switch {
 	case r.ended():
-		return int(ended)
+		return ended
 	case r.Lane&frozen.Dead != 0:
-		return int(dead)
+		return dead
 	}
-	return int(pending)
+	return pending
 }
 
 // engineTime converts one of r's due times.

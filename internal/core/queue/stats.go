@@ -201,7 +201,7 @@ func (f *frozenRuns) describe(tx *txn, stats *pb.QueueStats, counts *[ended + 1]
 		return oldest
 	}
 	for _, r := range f.byNumber {
-		if r == nil || r.state() != int(pending) || !r.blob.p.firing.Load() || r.engineTime(r.Last, tx.offset) > tx.now {
+		if r == nil || r.state() != pending || !r.blob.p.firing.Load() || r.engineTime(r.Last, tx.offset) > tx.now {
 			continue
 		}
 		live := int(r.live.Load())

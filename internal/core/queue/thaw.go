@@ -3,11 +3,11 @@ package queue
 import (
 	"cmp"
 	"context"
-	pb "github.com/timerd/timerd/api/timerd/v1"
 	"slices"
 	"sync"
 	"time"
 
+	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/refusal"
 	"github.com/timerd/timerd/shard"
 )

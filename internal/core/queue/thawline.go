@@ -82,10 +82,10 @@ func (f *frozenRuns) lineUp(runs ...*frozenRun) {
 		if r.failing = false; r.filling {
 			r.filling, f.filling = false, slices.DeleteFunc(f.filling, func(other *frozenRun) bool { return other == r })
 		}
-		if r.state() == int(pending) {
+		if r.state() == pending {
 			f.byPriority[r.priority()].push(r)
 		}
-		if r.state() != int(dead) {
+		if r.state() != dead {
 			f.starting.push(r)
 		}
 	}
@@ -130,7 +130,7 @@ func (f *frozenRuns) publishHeads() {
 		}
 	}
 	for _, r := range f.filling {
-		if r.state() == int(pending) {
+		if r.state() == pending {
 			q.frozenHeads = append(q.frozenHeads, r)
 		}
 	}

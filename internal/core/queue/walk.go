@@ -114,9 +114,9 @@ func (r *frozenRun) mayMatch(f *pb.Filter) bool {
 	case absent:
 		return !r.ended()
 	case ready:
-		return r.state() == int(pending)
+		return r.state() == pending
 	}
-	return r.state() == int(f.State)
+	return r.state() == f.State
 }
 
 // gather puts in order the timers from the cursor up to a hash, but for some that cannot match.
