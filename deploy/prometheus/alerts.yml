@@ -82,18 +82,33 @@ groups:
         annotations:
           summary: Shard {{ $labels.shard }} of {{ $labels.instance }} is {{ humanizePercentage $value }} zombies.
 
-      # One queue alone is refused from 80%.
+      # One queue alone is refused from 80%. A node with a journal freezes timers instead, and stays near that.
       - alert: TimerdMemoryHigh
-        expr: timerd_memory_used_bytes / timerd_memory_limit_bytes > 0.7
+        expr: timerd_memory_used_bytes / timerd_memory_limit_bytes > 0.7 unless timerd_frozen_index_bytes > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: Timers on {{ $labels.instance }} take {{ humanizePercentage $value }} of their memory limit.
 
-      # Growth is refused once the disk cannot hold three times the live data and a margin.
+      # One queue alone is refused from 58%.
+      - alert: TimerdFrozenIndexHigh
+        expr: timerd_frozen_index_bytes / timerd_memory_limit_bytes > 0.45
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The index of frozen timers on {{ $labels.instance }} takes {{ humanizePercentage $value }} of the memory limit.
+
+      - alert: TimerdDamage
+        expr: increase(timerd_damaged_reads_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} has frozen timers that it cannot read.'
+
+      # Growth is refused once the disk cannot hold the frozen timers, three times the rest, and a margin.
       - alert: TimerdDiskFilling
         expr: |
-          (3 * timerd_journal_live_bytes + clamp_max((timerd_disk_bytes + timerd_disk_free_bytes) / 8, 64 * 2^20))
+          ((sum without (queue) (timerd_frozen_bytes) or 0 * timerd_disk_bytes)
+            + 3 * timerd_journal_live_bytes + clamp_max((timerd_disk_bytes + timerd_disk_free_bytes) / 8, 64 * 2^20))
             / (timerd_disk_bytes + timerd_disk_free_bytes) > 0.75
         for: 5m
         labels: {severity: warning}

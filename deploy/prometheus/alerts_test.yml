@@ -150,6 +150,39 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: "Timers on a take 75% of their memory limit."}
 
+  - name: a node that freezes warns of its index, its disk and damage, and not of its memory
+    interval: 1m
+    input_series:
+      - {series: 'timerd_memory_used_bytes{instance="a"}', values: 75x20}
+      - {series: 'timerd_memory_limit_bytes{instance="a"}', values: 100x20}
+      - {series: 'timerd_frozen_index_bytes{instance="a"}', values: 10x8 50x11}
+      - {series: 'timerd_damaged_reads_total{instance="a"}', values: 0x15 1x4}
+      - {series: 'timerd_frozen_bytes{instance="a",queue="q"}', values: 40e9x8 70e9x11}
+      - {series: 'timerd_frozen_bytes{instance="a",queue="r"}', values: 10e9x20}
+      - {series: 'timerd_journal_live_bytes{instance="a"}', values: 1e9x20}
+      - {series: 'timerd_disk_bytes{instance="a"}', values: 52e9x8 82e9x11}
+      - {series: 'timerd_disk_free_bytes{instance="a"}', values: 48e9x8 18e9x11}
+    alert_rule_test:
+      - {alertname: TimerdMemoryHigh, eval_time: 18m, exp_alerts: []}
+      - {alertname: TimerdFrozenIndexHigh, eval_time: 8m, exp_alerts: []}
+      - {alertname: TimerdDiskFilling, eval_time: 8m, exp_alerts: []}
+      - {alertname: TimerdDamage, eval_time: 15m, exp_alerts: []}
+      - alertname: TimerdFrozenIndexHigh
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "The index of frozen timers on a takes 50% of the memory limit."}
+      - alertname: TimerdDiskFilling
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "Timers on a need 83.07% of the disk space that they can have."}
+      - alertname: TimerdDamage
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: "a has frozen timers that it cannot read."}
+
   - name: a limit pages, and a client's mistake does not
     interval: 1m
     input_series:

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -210,4 +211,24 @@ func TestAStoreThatLacksABlobIsRefusedByNameAndLeftAsItWas(t *testing.T) {
 	if found, err := d.awaitReady().list(t.Context(), "q"); err != nil || len(found) != timers {
 		t.Errorf("%d timers are left: %v", len(found), err)
 	}
+}
+
+func TestTheCommandLineCountsExportsAndPurgesFrozenTimers(t *testing.T) {
+	const timers = 300
+	d, _, _, _ := frozenStore(t, timers, parked)
+	d.start()
+	run := func(want string, args ...string) {
+		t.Helper()
+		out, err := timerd(t.Context(), t, append(args, "--addr", d.addr)...).CombinedOutput()
+		if err != nil || !regexp.MustCompile(want).Match(out) {
+			t.Fatalf("timerd %s ended with %v, and should match %q:\n%s", args, err, want, out)
+		}
+	}
+	d.awaitReady().awaitFrozen("q", timers)
+	run(`FROZEN +FROZEN SIZE.*\nq +300 +0 +0 +0 +300 +\d+ KiB`, "stats")
+	file := filepath.Join(t.TempDir(), "timers.jsonl")
+	run("Exported 300 timers", "export", file)
+	run("111 timers", "purge", "-q", "q", "--prefix", "1")
+	run("Imported 111 timers", "import", file)
+	run("payload 123", "get", "-q", "q", "123")
 }

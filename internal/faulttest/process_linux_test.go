@@ -39,8 +39,8 @@ var buildDir string
 const builtEnv = "FAULTTEST_BUILT"
 
 func TestMain(m *testing.M) {
-	// These tests mostly wait, unless the race detector slows them. The command line can overrule this.
-	_ = flag.Set("test.parallel", map[bool]string{false: "32", true: "4"}[raceDetector()])
+	// These tests mostly wait, but an idle cluster takes CPU too, and the race detector slows them. The command line can overrule this.
+	_ = flag.Set("test.parallel", map[bool]string{false: "12", true: "4"}[raceDetector()])
 	if buildDir = os.Getenv(builtEnv); buildDir != "" {
 		build = func() error { return nil }
 		m.Run()

@@ -32,6 +32,7 @@ func TestInABrowser(t *testing.T) {
 	for name, test := range map[string]func(tab){
 		"what users wrote stays text":          usersTextStaysText,
 		"any payload can be read whole":        anyPayloadCanBeReadWhole,
+		"frozen timers are counted and listed": frozenTimersAreCountedAndListed,
 		"the worst queue comes first":          theWorstQueueComesFirst,
 		"the exact match comes first":          theExactMatchComesFirst,
 		"times are the server's, with a zone":  timesAreTheServers,

@@ -62,7 +62,7 @@ type server struct {
 
 func start(t *testing.T, cfg service.Config, options ...client.Option) server {
 	t.Helper()
-	cfg.Listen, cfg.HTTP, cfg.Memory = "127.0.0.1:0", cmp.Or(cfg.HTTP, "127.0.0.1:0"), cfg.Postgres == ""
+	cfg.Listen, cfg.HTTP, cfg.Memory = "127.0.0.1:0", cmp.Or(cfg.HTTP, "127.0.0.1:0"), cfg.Postgres+cfg.DataDir == ""
 	running := must(service.Start(t.Context(), cfg))
 	stop := func() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)

@@ -48,6 +48,19 @@ func anyPayloadCanBeReadWhole(t tab) {
 	}
 }
 
+func frozenTimersAreCountedAndListed(t tab) {
+	s := start(t.T, service.Config{DataDir: t.TempDir(), FreezeAt: 1})
+	s.fill(20, client.Schedule{Queue: "q", In: time.Hour})
+	for t.ctx.Err() == nil && !strings.Contains(s.call("GET", "q", ""), `"frozen":20,`) { // or the page would only show them at its next refresh
+		time.Sleep(time.Millisecond)
+	}
+	t.open(s, "")
+	t.sees("#frozen", "20 timers and 0 zombies")
+	t.press("q")
+	t.sees("#queue #frozen", "20 timers and 0 zombies")
+	t.await(`shown("#timers tbody tr").length == 20`)
+}
+
 func theWorstQueueComesFirst(t tab) {
 	s := start(t.T, service.Config{})
 	for i := range 60 {
