@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/go-json-experiment/json"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
@@ -23,7 +24,7 @@ import (
 type List struct {
 	Filter
 	Limit    *uint `placeholder:"N" help:"Show at most this many; 0 shows all (default 100, or all with --json)."`
-	Unsorted bool  `help:"Show them in no set order. With --json, that streams a queue of any size in little memory."`
+	Unsorted bool  `help:"Show them in no set order. With --json, they then come at once."`
 	InQueue
 }
 
@@ -43,13 +44,19 @@ Examples:
 // whole queue for each page, so beyond a few pages it is quicker to read the queue once and sort here.
 const maxSortedByServer = 10_000
 
+const (
+	noLimit = math.MaxInt / 4
+	// maxSortedHere bounds the memory of a listing with no limit, as a queue can be larger than any memory.
+	maxSortedHere = 500_000
+)
+
 // Run prints the timers.
 func (cmd *List) Run(ctx context.Context) error {
 	filter, err := cmd.parse()
 	if err != nil {
 		return err
 	}
-	limit := math.MaxInt / 4
+	limit := noLimit
 	if cmd.Limit != nil && *cmd.Limit > 0 {
 		limit = int(min(*cmd.Limit, uint(limit)))
 	} else if cmd.Limit == nil && !cmd.JSON {
@@ -76,7 +83,7 @@ func (cmd *List) Run(ctx context.Context) error {
 }
 
 // first yields what show makes of the first n timers: as they come, or of the soonest if it is to sort them.
-// While sorting it keeps only what show returns, for at most 2n.
+// While sorting it keeps only what show returns, for at most 2n. With no limit, it gives up sorting very many.
 func first[T any](timers iter.Seq2[*pb.Timer, error], n int, sort bool, show func(*pb.Timer) (T, error)) iter.Seq2[T, error] {
 	type entry struct {
 		deadlineMs int64
@@ -96,6 +103,15 @@ func first[T any](timers iter.Seq2[*pb.Timer, error], n int, sort bool, show fun
 			var shown T
 			if err == nil {
 				shown, err = show(t)
+			}
+			if err == nil && n >= noLimit && len(kept) == maxSortedHere {
+				note("Over %s timers match, so they are in no set order. Give --limit for the soonest.", humanize.Comma(maxSortedHere))
+				for _, e := range kept {
+					if !yield(e.shown, nil) {
+						return
+					}
+				}
+				sort, kept = false, nil
 			}
 			if err != nil || !sort {
 				if yielded++; !yield(shown, err) || err != nil || yielded == n {
