@@ -59,11 +59,15 @@ func ServeFeed(ctx context.Context, local *route.Local, stream peerpb.PeerServic
 			}
 		}
 	}()
+	var sent inTransit
 	for {
 		var req *peerpb.FeedRequest
 		select {
 		case req = <-requests:
 		case <-ctx.Done():
+			if stream.Context().Err() != nil { // the other node has gone, as opposed to this one draining
+				relayed = sent.relayed()
+			}
 			return refusal.NotServing
 		}
 		if parting, ends := partings[req.Parting]; ends {
@@ -75,6 +79,9 @@ func ServeFeed(ctx context.Context, local *route.Local, stream peerpb.PeerServic
 			continue
 		}
 		_ = supplier.Take(ctx, int(req.Grant), req.Suspect, func(firings []*pb.Firing) error {
+			if len(firings) > 0 {
+				sent.add(firings[0].Delivery)
+			}
 			return supplier.Tell(&route.News{Spent: true, Firings: firings})
 		})
 	}
