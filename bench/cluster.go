@@ -49,6 +49,7 @@ var (
 	handoverTime = report.Metric{Name: "planned stop, until firing again", Unit: report.Seconds, Must: 0.2, Goal: 0.05, Absolute: true}
 	failedCalls  = report.Metric{Name: "planned stop, most failed calls in a round", Unit: report.Count, Absolute: true}
 	failoverTime = report.Metric{Name: "kill -9, until firing again", Unit: report.Seconds, Must: 1.25, Goal: 0.5, Absolute: true}
+	callsResume  = report.Metric{Name: "kill -9, until taking calls again", Unit: report.Seconds, Must: 1.25, Goal: 0.5, Absolute: true}
 )
 
 // cluster takes one Valkey, with no replica and no delay, as the yardstick for every rate.
@@ -217,9 +218,39 @@ func (t *trial) outage(m report.Metric, node *server.Server, sig syscall.Signal)
 	if took := time.Since(start); took > window-100*time.Millisecond {
 		return fmt.Errorf("the node took %v to exit, which is longer than it was watched for", took)
 	}
+	if sig == syscall.SIGKILL {
+		if err := t.awaitEveryPartition(); err != nil {
+			return err
+		}
+		t.note(callsResume, time.Since(start).Seconds())
+	}
 	got, err := watch.Wait(0)
 	if err == nil {
 		t.note(m, got.Lateness(100).Seconds())
+	}
+	return err
+}
+
+// awaitEveryPartition sends the first node a batch that reaches them all, until no item fails.
+func (t *trial) awaitEveryPartition() error {
+	conn, err := target.DialStubs(t.ctx, t.server.Addr, target.Shape{Conns: 1})
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(t.ctx, time.Minute)
+	defer cancel()
+	req := new(pb.BatchRequest)
+	for id := range 200 {
+		req.Stops = append(req.Stops, &pb.StopRequest{Queue: "absent", Id: fmt.Sprint(id)})
+	}
+	stream, err := conn.Stub(0).Batch(ctx)
+	for ; err == nil; time.Sleep(10 * time.Millisecond) {
+		_ = stream.Send(req) // Recv reports the failure
+		var resp *pb.BatchResponse
+		if resp, err = stream.Recv(); err == nil && len(resp.Errors) == 0 {
+			return nil
+		}
 	}
 	return err
 }
