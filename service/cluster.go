@@ -123,6 +123,9 @@ func (c *clusterStore) Paused(partition int) { c.s.node.NoteLapse(partition) }
 // Bytes implements member.Host.
 func (c *clusterStore) Bytes(partition int) int64 { return c.s.node.PartitionMemory(partition) }
 
+// Weight implements member.Host.
+func (c *clusterStore) Weight(partition int) int64 { return c.s.node.PartitionWeight(partition) }
+
 // Room implements member.Host.
 func (c *clusterStore) Room() int64 {
 	usage := c.s.node.Usage()

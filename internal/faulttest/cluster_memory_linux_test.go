@@ -58,18 +58,23 @@ func (c *sized) awaitShares(wanted func(shares []int) bool) (stats *pb.StatsResp
 	return stats
 }
 
-// fill returns the number of timers that it made, once the nodes have published sizes that add up to atLeast.
+// fill schedules so many bytes, and then more until the nodes publish sizes that add up to atLeast. It returns the number of timers.
 func (c *sized) fill(bytes, atLeast int) (timers int) {
-	const perBatch = 16
-	for cl := c.client(); timers*largePayload < bytes; timers += perBatch {
-		_, err := cl.ScheduleMany(c.Context(), batchOf(timers, perBatch, largePayload))
+	cl := c.client()
+	add := func(count int) {
+		_, err := cl.ScheduleMany(c.Context(), batchOf(timers, count, largePayload))
 		must(c.T, err)
+		timers += count
+	}
+	for timers*largePayload < bytes {
+		add(16)
 	}
 	eventually(c.T, func(context.Context) error {
 		var published int
 		if err := pgtest.Query(c.url, `SELECT sum(bytes) FROM timerd_sizes`, &published); err != nil || published >= atLeast {
 			return err
 		}
+		add(4)
 		return fmt.Errorf("the partitions' sizes add up to only %d", published)
 	})
 	return timers
@@ -117,7 +122,7 @@ func TestAPartitionThatFitsNowhereIsRefusedByNameUntilANodeHasRoom(t *testing.T)
 // Each node is over half full, so the other's partition fits only once it has frozen more of its own.
 func TestAFullNodeFreezesTimersToTakeOverAndMovesNoFrozenOnes(t *testing.T) {
 	c := newSized(t, 2, "16MiB", "16MiB")
-	timers := c.fill(32<<20, 17<<20)
+	timers := c.fill(24<<20, 17<<20)
 	const blobsSQL = `SELECT coalesce(array_agg((partition, number, piece, xmin)::text), '{}') FROM timerd_blobs`
 	var before, after []string
 	must(t, pgtest.Query(c.url, blobsSQL, &before))

@@ -75,8 +75,9 @@ func (r *runner) publishSizes(ctx context.Context) {
 	}
 	var changed []lease.Partition
 	for _, p := range r.served() {
-		if bytes := r.host.Bytes(p.Number); !p.Served || due && bytes != p.Bytes {
-			p.Bytes = bytes
+		// Weight changes with every timer, so a small difference is let go.
+		if bytes, weight := r.host.Bytes(p.Number), r.host.Weight(p.Number); !p.Served || due && (bytes != p.Bytes || max(weight-p.Weight, p.Weight-weight) > weight/256+4096) {
+			p.Bytes, p.Weight = bytes, weight
 			changed = append(changed, p)
 		}
 	}

@@ -46,6 +46,8 @@ type Host interface {
 	Paused(partition int)
 	// Bytes is the memory that a partition takes. It must be quick.
 	Bytes(partition int) int64
+	// Weight is the memory that it would take if no timer were frozen. It must be quick.
+	Weight(partition int) int64
 	// Room is the memory that is left for more partitions. It must be quick.
 	Room() int64
 	// MakeRoom tries to raise Room to so many bytes.

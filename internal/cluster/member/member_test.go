@@ -159,6 +159,8 @@ func (*node) Paused(int) {}
 
 func (*node) MakeRoom(int64) {}
 
+func (n *node) Weight(partition int) int64 { return n.Bytes(partition) }
+
 func (n *node) Bytes(int) int64 { return partitionBytes }
 func (n *node) Room() int64     { return n.memory.Load() - n.used.Load() }
 

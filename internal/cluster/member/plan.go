@@ -10,8 +10,9 @@ import (
 // nobody owns a partition that is free.
 const nobody = 0
 
-// How full of timers a node is, as a part of its capacity. The gaps between
-// these keep a partition from moving back as soon as it has moved.
+// A node's fill is the weight of its partitions, as a part of its capacity. It counts frozen timers too,
+// and so can be far above 1: the memory in use rises and falls with each freeze, and would never settle.
+// The gaps between these keep a partition from moving back as soon as it has moved.
 const (
 	roomy      = 0.35 // up to here, only the number of partitions counts
 	crowded    = 0.5  // past here, a node gives partitions away
@@ -22,7 +23,8 @@ const (
 type share struct {
 	node       int64
 	capacity   int64
-	used       int64
+	used       int64 // bytes
+	weight     int64
 	leaving    int64 // bytes that it gives away, and still holds meanwhile
 	partitions []lease.Partition
 }
@@ -86,24 +88,24 @@ func fewestFirst(shares []*share) []*share {
 
 // bestFor returns the roomy node with the fewest partitions, or else the one that p would leave emptiest. It is nil if p fits nowhere.
 func bestFor(p lease.Partition, shares []*share) *share {
-	fitting := slices.DeleteFunc(fewestFirst(shares), func(s *share) bool { return s.fillWith(p.Bytes) > 1 })
+	fitting := slices.DeleteFunc(fewestFirst(shares), func(s *share) bool { return s.used+p.Bytes > s.capacity })
 	if len(fitting) == 0 {
 		return nil
 	}
 	return slices.MinFunc(fitting, func(a, b *share) int {
-		return cmp.Compare(max(a.fillWith(p.Bytes), roomy), max(b.fillWith(p.Bytes), roomy))
+		return cmp.Compare(max(a.fillWith(p), roomy), max(b.fillWith(p), roomy))
 	})
 }
 
 // maybeRelieve moves a partition from a crowded node to a much emptier one.
 func maybeRelieve(shares []*share) bool {
 	for _, from := range shares {
-		if from.fillWith(0) <= crowded {
+		if from.fill() <= crowded {
 			continue
 		}
 		for i, p := range slices.Backward(from.partitions) {
 			to := bestFor(p, shares)
-			if p.Bytes > 0 && to != nil && to.fillWith(p.Bytes)+worthwhile < from.fillWith(0) && to.hasAmpleRoom(p) {
+			if p.Bytes > 0 && to != nil && to.fillWith(p)+worthwhile < from.fill() && to.hasAmpleRoom(p) {
 				from.give(i, to)
 				return true
 			}
@@ -121,7 +123,7 @@ func maybeEvenOut(shares []*share) bool {
 				break
 			}
 			for i, p := range slices.Backward(from.partitions) {
-				if to.fillWith(p.Bytes) < max(from.fillWith(0), roomy) && to.hasAmpleRoom(p) {
+				if to.fillWith(p) < max(from.fill(), roomy) && to.hasAmpleRoom(p) {
 					from.give(i, to)
 					return true
 				}
@@ -131,21 +133,29 @@ func maybeEvenOut(shares []*share) bool {
 	return false
 }
 
-func (s *share) fillWith(bytes int64) float64 { return float64(s.used+bytes) / float64(s.capacity) }
+func weightOf(p lease.Partition) int64 { return max(p.Weight, p.Bytes) }
+
+func (s *share) fill() float64 { return float64(s.weight) / float64(s.capacity) }
+
+func (s *share) fillWith(p lease.Partition) float64 {
+	return float64(s.weight+weightOf(p)) / float64(s.capacity)
+}
 
 // A partition that is being served moves only to ample room, or it might find none on arrival.
 func (s *share) hasAmpleRoom(p lease.Partition) bool {
-	return s.fillWith(s.leaving+p.Bytes+p.Bytes/4) < 1
+	return s.used+s.leaving+p.Bytes+p.Bytes/4 < s.capacity
 }
 
 func (s *share) take(p lease.Partition) {
 	s.partitions = append(s.partitions, p)
 	s.used += p.Bytes
+	s.weight += weightOf(p)
 }
 
 func (s *share) give(i int, to *share) {
 	to.take(s.partitions[i])
 	s.used -= s.partitions[i].Bytes
+	s.weight -= weightOf(s.partitions[i])
 	s.leaving += s.partitions[i].Bytes
 	s.partitions = slices.Delete(s.partitions, i, i+1)
 }

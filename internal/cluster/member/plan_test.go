@@ -199,3 +199,16 @@ func TestUnwillingNodesAndNamesakesOwnNothing(t *testing.T) {
 		t.Errorf("the plan is %v", got)
 	}
 }
+
+func TestNodesThatFreezeAtDifferentTimesMoveNothing(t *testing.T) {
+	nodes := []lease.Node{{ID: 1, Address: "a", Capacity: 1000, Willing: true}, {ID: 2, Address: "b", Capacity: 1000, Willing: true}}
+	var partitions []lease.Partition
+	for p := range 16 { // the second node has just frozen most of its timers
+		partitions = append(partitions, lease.Partition{Number: p, Owner: int64(1 + p%2), Bytes: []int64{85, 10}[p%2], Weight: 500})
+	}
+	for p, owner := range plan(nodes, partitions) {
+		if owner != partitions[p].Owner {
+			t.Errorf("partition %d is to move", p)
+		}
+	}
+}

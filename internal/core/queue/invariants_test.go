@@ -26,7 +26,7 @@ func (r *rig) checkInvariants() {
 	r.require(r.n.admitted == admitted, "the node counts %d queues, and has %d", r.n.admitted, admitted)
 	r.require(r.n.numbered.Size() == stripes, "the node has numbered %d stripes, and has %d", r.n.numbered.Size(), stripes)
 	for _, p := range r.n.loaded() {
-		counted := usage{memory: p.memory.Load(), logged: p.live.Load()}
+		counted := usage{memory: p.memory.Load(), logged: p.live.Load(), timers: p.timers.Load()}
 		r.require(counted == byPartition[p], "partition %d counts %+v, and has %+v", p.number, counted, byPartition[p])
 	}
 }
@@ -47,7 +47,7 @@ func (r *rig) checkQueue(q *queue, byPartition map[*partition]usage) {
 	var memory, indexed, frozenSize int64
 	use := func(p *partition, u usage) {
 		sum := byPartition[p]
-		byPartition[p] = usage{memory: sum.memory + u.memory, logged: sum.logged + u.logged}
+		byPartition[p] = usage{memory: sum.memory + u.memory, logged: sum.logged + u.logged, timers: sum.timers + u.timers}
 		memory, indexed = memory+u.memory, indexed+u.indexed
 	}
 	entries := map[*frozenRun]int{}

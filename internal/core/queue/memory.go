@@ -32,6 +32,9 @@ func (n *Node) use(q *queue, p *partition, more usage) {
 	if more.logged != 0 {
 		p.live.Add(more.logged)
 	}
+	if more.timers != 0 {
+		p.timers.Add(more.timers)
+	}
 }
 
 func (tb *table) sparse() bool { return tb.timers.Sparse() || tb.bytes.Sparse() }

@@ -56,6 +56,7 @@ type partition struct {
 	written atomic.Int64 // bytes in the log
 	live    atomic.Int64 // bytes that a copy of its timers would take
 	memory  atomic.Int64
+	timers  atomic.Int64
 }
 
 // PartitionOf says which of a store's partitions holds a timer. It is part of the stored format.

@@ -122,6 +122,19 @@ func (n *Node) PartitionMemory(partition int) int64 {
 	return 0
 }
 
+// PartitionWeight is about the memory that a partition would take if none of its timers were frozen.
+func (n *Node) PartitionWeight(partition int) int64 {
+	p := n.partitions[partition].Load()
+	if p == nil {
+		return 0
+	}
+	weight := p.timers.Load()*int64(timerCost) + p.live.Load()
+	for _, b := range p.allBlobs() {
+		weight += b.live.Load()
+	}
+	return weight
+}
+
 // Queues describes this node's part of every queue, in order of name.
 func (n *Node) Queues() ([]*pb.QueueStats, Commit) {
 	var all []*pb.QueueStats

@@ -46,10 +46,11 @@ type usage struct {
 	memory  int64
 	indexed int64 // the part of that which frozen timers need
 	logged  int64
+	timers  int64 // resident or frozen
 }
 
 func (u usage) minus(v usage) usage {
-	return usage{u.memory - v.memory, u.indexed - v.indexed, u.logged - v.logged}
+	return usage{u.memory - v.memory, u.indexed - v.indexed, u.logged - v.logged, u.timers - v.timers}
 }
 
 // A key is a name that has been looked up, under its stripe's lock.
@@ -216,5 +217,5 @@ func (tb *table) usage() usage {
 		logged += tb.overhead
 	}
 	memory := tableCost + tb.timers.Reserved()*timerCost - tb.answered*answerCost + tb.bytes.Reserved() + tb.frozen.Bytes()
-	return usage{int64(memory), int64(tb.frozen.Used()), int64(logged)}
+	return usage{int64(memory), int64(tb.frozen.Used()), int64(logged), int64(tb.index.Len() + tb.frozen.Len())}
 }

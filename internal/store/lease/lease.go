@@ -41,7 +41,7 @@ type Store interface {
 	// Evict ends another node's lease, unless it has been renewed since n was
 	// read. The caller must have waited n.Lease since it first saw n.Renewals.
 	Evict(ctx context.Context, n Node) (evicted bool, err error)
-	// PublishSizes records the Bytes of each of the partitions that is still at its Epoch.
+	// PublishSizes records the Bytes and Weight of each of the partitions that is still at its Epoch.
 	PublishSizes(ctx context.Context, partitions []Partition) error
 	// Close disconnects. It gives up no lease.
 	Close()
@@ -107,6 +107,7 @@ type Partition struct {
 	Number int
 	Epoch  int64
 	Owner  int64 // a Node.ID, or 0 if it is free
-	Bytes  int64 // as last published
+	Bytes  int64 // the memory that it takes, as last published
+	Weight int64 // and that it would take if none of its timers were frozen
 	Served bool  // its owner has loaded it, and published its size
 }

@@ -16,7 +16,7 @@ import (
 // The journal stays as it is: records of both formats are read.
 const migrationSQL = `
 	ALTER TABLE timerd_nodes RENAME COLUMN room TO capacity;
-	ALTER TABLE timerd_sizes ADD COLUMN epoch bigint NOT NULL DEFAULT 0;
+	ALTER TABLE timerd_sizes ADD COLUMN epoch bigint NOT NULL DEFAULT 0, ADD COLUMN weight bigint NOT NULL DEFAULT 0;
 	UPDATE timerd_partitions SET owner = NULL, epoch = epoch + 1;
 	UPDATE timerd_cluster SET version = 2, secret = ` + newSecretSQL
 

@@ -29,7 +29,8 @@ CREATE TABLE timerd_partitions (
 CREATE TABLE timerd_sizes (
     partition integer PRIMARY KEY,
     bytes     bigint NOT NULL DEFAULT 0, -- of memory, on its last owner
-    epoch     bigint NOT NULL DEFAULT 0  -- at which that was published
+    epoch     bigint NOT NULL DEFAULT 0, -- at which that was published
+    weight    bigint NOT NULL DEFAULT 0  -- the memory that it would take if no timer were frozen
 );
 
 -- Shrinking the files would lock appends out, so vacuum only frees space for reuse.
