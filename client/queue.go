@@ -60,6 +60,8 @@ type Purge struct {
 	Filter Filter
 	All    bool // required when Filter is empty
 	DryRun bool // count, and remove nothing
+	// Damaged, in place of Filter, gives up on the timers that fail with ErrDamaged.
+	Damaged bool
 }
 
 // Purge removes timers and returns how many.
@@ -71,7 +73,7 @@ func (c *Client) Purge(ctx context.Context, p Purge) (uint64, error) {
 	if p.DryRun {
 		kind = reads
 	}
-	req := &pb.PurgeRequest{Queue: p.Queue, Filter: p.Filter.proto(), All: p.All, DryRun: p.DryRun}
+	req := &pb.PurgeRequest{Queue: p.Queue, Filter: p.Filter.proto(), All: p.All, DryRun: p.DryRun, Damaged: p.Damaged}
 	resp, err := unary(ctx, c, kind, pb.TimerServiceClient.Purge, req)
 	return resp.GetRemoved(), err
 }

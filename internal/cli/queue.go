@@ -11,8 +11,9 @@ import (
 // Purge is the command that removes many timers.
 type Purge struct {
 	Filter
-	All    bool `help:"Remove every timer of the queue. Required when there is no filter."`
-	DryRun bool `help:"Count, and remove nothing."`
+	All     bool `help:"Remove every timer of the queue. Required when there is no filter."`
+	Damaged bool `help:"Remove only the frozen timers whose stored bytes are damaged, when no backup has them."`
+	DryRun  bool `help:"Count, and remove nothing."`
 	InQueue
 }
 
@@ -31,11 +32,13 @@ func (cmd *Purge) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if cmd.Filter == (Filter{}) && !cmd.All && !cmd.DryRun {
+	if cmd.Filter == (Filter{}) && !cmd.All && !cmd.DryRun && !cmd.Damaged {
 		return fail(exitUsage, "this would empty queue %s; confirm with --all, or choose with --prefix, --state or --due-before", plain(cmd.Queue))
 	}
 	return cmd.with(ctx, func(c *client.Client) error {
-		n, err := c.Purge(ctx, client.Purge{Queue: cmd.Queue, Filter: filter, All: cmd.Filter == (Filter{}), DryRun: cmd.DryRun})
+		n, err := c.Purge(ctx, client.Purge{
+			Queue: cmd.Queue, Filter: filter, All: cmd.All || cmd.Filter == (Filter{}) && !cmd.Damaged, Damaged: cmd.Damaged, DryRun: cmd.DryRun,
+		})
 		if err == nil && n == 0 {
 			err = checkExists(ctx, c, cmd.Queue)
 		}

@@ -2763,6 +2763,8 @@ type PurgeRequest struct {
 	All bool `protobuf:"varint,3,opt,name=all,proto3" json:"all,omitempty"`
 	// Count, and remove nothing.
 	DryRun bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// In place of a filter: the frozen timers whose stored bytes are damaged, for when no backup has them.
+	Damaged bool `protobuf:"varint,5,opt,name=damaged,proto3" json:"damaged,omitempty"`
 	// As in BatchRequest.
 	Caller        string `protobuf:"bytes,14,opt,name=caller,proto3" json:"caller,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2823,6 +2825,13 @@ func (x *PurgeRequest) GetAll() bool {
 func (x *PurgeRequest) GetDryRun() bool {
 	if x != nil {
 		return x.DryRun
+	}
+	return false
+}
+
+func (x *PurgeRequest) GetDamaged() bool {
+	if x != nil {
+		return x.Damaged
 	}
 	return false
 }
@@ -3966,12 +3975,13 @@ const file_timerd_v1_timerd_proto_rawDesc = "" +
 	"\romit_payloads\x18\x06 \x01(\bR\fomitPayloads\"`\n" +
 	"\fListResponse\x12(\n" +
 	"\x06timers\x18\x01 \x03(\v2\x10.timerd.v1.TimerR\x06timers\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x92\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xac\x01\n" +
 	"\fPurgeRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12)\n" +
 	"\x06filter\x18\x02 \x01(\v2\x11.timerd.v1.FilterR\x06filter\x12\x10\n" +
 	"\x03all\x18\x03 \x01(\bR\x03all\x12\x17\n" +
-	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12\x16\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12\x18\n" +
+	"\adamaged\x18\x05 \x01(\bR\adamaged\x12\x16\n" +
 	"\x06caller\x18\x0e \x01(\tR\x06caller\")\n" +
 	"\rPurgeResponse\x12\x18\n" +
 	"\aremoved\x18\x01 \x01(\x04R\aremoved\"<\n" +

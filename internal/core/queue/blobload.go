@@ -61,18 +61,18 @@ func (l *loggedRuns) apply(queue string, op *record.Operation) {
 	}
 }
 
-// readDirectory returns a blob's runs, by way of a function that reads its bytes.
-func readDirectory(number uint64, read func(offset, size int) ([]byte, error)) ([]frozen.Listing, error) {
-	header, err := read(0, frozen.HeaderSize)
-	if err != nil {
+// readDirectory returns the runs of a stored blob.
+func readDirectory(number uint64, read func([]journal.BlobRange) error) ([]frozen.Listing, error) {
+	header := make([]byte, frozen.HeaderSize)
+	if err := read([]journal.BlobRange{{Blob: number, Into: header}}); err != nil {
 		return nil, err
 	}
 	offset, size, err := frozen.DirectoryRange(number, header)
 	if err != nil {
 		return nil, err
 	}
-	directory, err := read(offset, size)
-	if err != nil {
+	directory := make([]byte, size)
+	if err := read([]journal.BlobRange{{Blob: number, Offset: int64(offset), Into: directory}}); err != nil {
 		return nil, err
 	}
 	return frozen.ReadDirectory(number, offset, directory)
@@ -105,10 +105,7 @@ func (n *Node) loadBlobs(ctx context.Context, p *partition, logged map[record.Ru
 var errNotTheJournals = errors.New("it does not have the runs that the journal names")
 
 func (n *Node) loadBlob(ctx context.Context, p *partition, number uint64, logged map[uint32]*loggedRun, timersByQueue map[string]int) error {
-	listings, err := readDirectory(number, func(offset, size int) ([]byte, error) {
-		b := make([]byte, size)
-		return b, p.log.ReadBlobs(ctx, []journal.BlobRange{{Blob: number, Offset: int64(offset), Into: b}})
-	})
+	listings, err := readDirectory(number, func(ranges []journal.BlobRange) error { return p.log.ReadBlobs(ctx, ranges) })
 	if err != nil {
 		return err
 	}

@@ -5,14 +5,11 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/puzpuzpuz/xsync/v4"
 	"go.uber.org/atomic"
 
-	pb "github.com/timerd/timerd/api/timerd/v1"
 	"github.com/timerd/timerd/internal/core/frozen"
-	"github.com/timerd/timerd/internal/refusal"
 	"github.com/timerd/timerd/internal/store/journal"
 )
 
@@ -128,23 +125,6 @@ func (b *blocks) fetch(names []blockName, recent *recentBlocks) {
 			recent.put(name, read.Block)
 		}
 	}
-}
-
-// unreadable explains why the timers of a blob that is still in use could not be read.
-func (tx *txn) unreadable(b *blob, err error) *refusal.Error {
-	if b.p.ctx.Err() != nil || b.p.log.Held() != nil {
-		return refusal.NotServing
-	}
-	name := b.p.log.BlobName(b.number)
-	if !errors.Is(err, journal.ErrBlobMissing) && !errors.Is(err, frozen.ErrDamaged) {
-		return refusal.Errorf(pb.ReasonNotServing, "frozen timers could not be read from %s: %v; nothing was changed, so try again", name, err)
-	}
-	tx.counts.DamagedReads++
-	if tx.now >= b.suspectUntil.Load() {
-		b.suspectUntil.Store(tx.now + int64(time.Minute))
-		tx.n.log.Error("frozen timers cannot be read; they are kept, and tried again", "blob", name, "error", err)
-	}
-	return refusal.Errorf(pb.ReasonDamaged, "frozen timers cannot be read from %s: %v; restore it from a backup", name, err)
 }
 
 // recentBlocks has the last block that a listing read of each run. A listing goes through every run

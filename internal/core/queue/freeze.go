@@ -147,7 +147,8 @@ func (w *freezeWorker) writeBlob(p *partition) error {
 	if data == nil {
 		return nil
 	}
-	listings, err := readDirectory(number, func(offset, size int) ([]byte, error) { return data[offset:][:size], nil })
+	directory, _, _ := frozen.DirectoryRange(number, data) // if that fails, so does the next
+	listings, err := frozen.ReadDirectory(number, directory, data[directory:])
 	if err != nil {
 		return err
 	}

@@ -390,6 +390,29 @@ func TestDamageIsRefusedByNameAndNothingIsDropped(t *testing.T) {
 	})
 }
 
+func TestOnlyTheDamagedTimersAreGivenUp(t *testing.T) {
+	withJournal(t, smallMemory(), func(r *rig, log *recordList) {
+		const timers = 20_000
+		r.spread(0, timers, inAnHour)
+		r.sleep(time.Second)
+		blobs, _ := blobsOf(r, log)
+		log.Blob(blobs[0])[30] ^= 1
+		purge := func(dryRun bool) int {
+			removed, err := r.n.Purge(r.Context(), &pb.PurgeRequest{Queue: r.queue, Damaged: true, DryRun: dryRun}, r.everyPartition())
+			r.require(err == nil, "%v", err)
+			return int(removed)
+		}
+		damaged := purge(true)
+		r.require(damaged > 0 && damaged < 100 && purge(false) == damaged && purge(false) == 0, "%d were damaged", damaged)
+		r.reloadFrom(log)
+		_, _, err := r.n.ListByDeadline(r.Context(), &pb.ListRequest{Queue: r.queue}, r.everyPartition())
+		r.require(err == nil, "%v", err)
+		r.sleep(time.Hour)
+		fired := len(r.watch(&pb.WatchRequest{MaxInFlight: 500}).drain())
+		r.require(fired == timers-damaged, "%d fired, and %d were given up", fired, damaged)
+	})
+}
+
 func TestRecoveryNamesAMissingBlobAndDeletesAStrayOne(t *testing.T) {
 	withJournal(t, Config{FreezeAt: 1}, func(r *rig, log *recordList) {
 		r.after("a", time.Hour, nil)

@@ -21,8 +21,12 @@ func (n *Node) Purge(ctx context.Context, req *pb.PurgeRequest, partitions []int
 	var removed uint64
 	w := walk{tx: n.begin(), queue: req.Queue, filter: req.Filter}
 	w.tx.caller = req.Caller
+	purge := w.purge
+	if req.Damaged {
+		purge = w.purgeDamaged
+	}
 	for _, p := range served {
-		if refused = w.purge(ctx, p, req.DryRun, &removed); refused != nil {
+		if refused = purge(ctx, p, req.DryRun, &removed); refused != nil {
 			break
 		}
 	}
@@ -63,7 +67,11 @@ func (w *walk) purge(ctx context.Context, p *partition, dryRun bool, removed *ui
 
 // CheckPurge returns the error, if any, that Purge would give on any node.
 func (n *Node) CheckPurge(req *pb.PurgeRequest) *refusal.Error {
-	if f := req.Filter; !req.All && f.GetIdPrefix() == "" && f.GetState() == absent && f.GetDueBeforeMs() == 0 {
+	f := req.Filter
+	switch filtered := f.GetIdPrefix() != "" || f.GetState() != absent || f.GetDueBeforeMs() != 0; {
+	case req.Damaged && (filtered || req.All):
+		return refusal.Invalid("damaged timers cannot be read, so damaged goes with neither a filter nor all")
+	case !req.Damaged && !filtered && !req.All:
 		return refusal.Invalid("the filter is empty; set all to purge the whole queue")
 	}
 	return n.checkFilter(req.Queue, req.Filter)

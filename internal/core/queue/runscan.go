@@ -1,9 +1,9 @@
 package queue
 
 import (
-	"cmp"
 	"slices"
 
+	"github.com/timerd/timerd/internal/core/frozen"
 	"github.com/timerd/timerd/internal/store/journal"
 )
 
@@ -14,25 +14,35 @@ type runScan struct {
 	targets []target
 }
 
-// decode takes the timers of r that are wanted from its bytes. It goes on past a damaged block.
-func (s *runScan) decode(queue string, r *frozenRun, b []byte, wanted func(*frozenTimer) bool) (damage error) {
+// decode takes the timers of r that are wanted from its bytes. It goes on past a damaged block, and fails if any live timer is in one.
+func (s *runScan) decode(queue string, r *frozenRun, b []byte, wanted func(*frozenTimer) bool) error {
+	var damage error
+	next := 0 // the place after the last that could be read
+	passOver := func(end int) {
+		for ; next < end; next++ {
+			if r.has(next) {
+				damage = frozen.ErrDamaged
+			}
+		}
+	}
 	s.timers, s.targets = s.timers[:0], s.targets[:0]
 	start, _ := r.Range()
 	for i := range r.Blocks() {
 		offset, size := r.BlockRange(i)
-		block, err := r.OpenBlock(r.name.Blob, i, b[offset-start:][:size])
+		block, _ := r.OpenBlock(r.name.Blob, i, b[offset-start:][:size]) // a damaged one is empty
 		for it := range block.Items {
 			s.timers = slices.Grow(s.timers, 1)
 			t := &s.timers[:len(s.timers)+1][len(s.timers)] // in place, as it is large
-			if err = t.decode(r, &it); err != nil {
-				break
+			if t.decode(r, &it) != nil {
+				continue
 			}
-			if wanted(t) {
+			passOver(it.Place)
+			if next++; wanted(t) {
 				s.timers, s.targets = s.timers[:len(s.timers)+1], append(s.targets, target{queue, t.ID, r.blob.p, it.Hash})
 			}
 		}
-		damage = cmp.Or(damage, err)
 	}
+	passOver(r.Timers)
 	return damage
 }
 

@@ -139,7 +139,8 @@ func (n *Node) headTimers(r *frozenRun) int {
 // thawRun makes all of a run's timers resident.
 func (n *Node) thawRun(r *frozenRun) *refusal.Error {
 	p := r.blob.p
-	release, err := p.reserveDisk(p.ctx, func() batchNeeds { return batchNeeds{bytes: int64(r.storedBytes())} })
+	// On a full disk it stops where new timers do, which leaves room to answer those that have thawed.
+	release, err := p.reserveDisk(p.ctx, func() batchNeeds { return batchNeeds{bytes: int64(r.storedBytes()), arms: true} })
 	if err != nil {
 		return err
 	}

@@ -317,18 +317,20 @@ class PreviewResponse(_message.Message):
     def __init__(self, ticks_ms: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class PurgeRequest(_message.Message):
-    __slots__ = ["all", "caller", "dry_run", "filter", "queue"]
+    __slots__ = ["all", "caller", "damaged", "dry_run", "filter", "queue"]
     ALL_FIELD_NUMBER: _ClassVar[int]
     CALLER_FIELD_NUMBER: _ClassVar[int]
+    DAMAGED_FIELD_NUMBER: _ClassVar[int]
     DRY_RUN_FIELD_NUMBER: _ClassVar[int]
     FILTER_FIELD_NUMBER: _ClassVar[int]
     QUEUE_FIELD_NUMBER: _ClassVar[int]
     all: bool
     caller: str
+    damaged: bool
     dry_run: bool
     filter: Filter
     queue: str
-    def __init__(self, queue: _Optional[str] = ..., filter: _Optional[_Union[Filter, _Mapping]] = ..., all: bool = ..., dry_run: bool = ..., caller: _Optional[str] = ...) -> None: ...
+    def __init__(self, queue: _Optional[str] = ..., filter: _Optional[_Union[Filter, _Mapping]] = ..., all: bool = ..., dry_run: bool = ..., damaged: bool = ..., caller: _Optional[str] = ...) -> None: ...
 
 class PurgeResponse(_message.Message):
     __slots__ = ["removed"]

@@ -360,6 +360,7 @@ export interface PurgeRequest {
   filter: Filter | undefined;
   all: boolean;
   dryRun: boolean;
+  damaged: boolean;
   caller: string;
 }
 
@@ -4002,7 +4003,7 @@ export const ListResponse: MessageFns<ListResponse> = {
 };
 
 function createBasePurgeRequest(): PurgeRequest {
-  return { queue: "", filter: undefined, all: false, dryRun: false, caller: "" };
+  return { queue: "", filter: undefined, all: false, dryRun: false, damaged: false, caller: "" };
 }
 
 export const PurgeRequest: MessageFns<PurgeRequest> = {
@@ -4018,6 +4019,9 @@ export const PurgeRequest: MessageFns<PurgeRequest> = {
     }
     if (message.dryRun !== false) {
       writer.uint32(32).bool(message.dryRun);
+    }
+    if (message.damaged !== false) {
+      writer.uint32(40).bool(message.damaged);
     }
     if (message.caller !== "") {
       writer.uint32(114).string(message.caller);
@@ -4070,6 +4074,14 @@ export const PurgeRequest: MessageFns<PurgeRequest> = {
             message.dryRun = reader.bool();
             continue;
           }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.damaged = reader.bool();
+            continue;
+          }
           case 14: {
             if (tag !== 114) {
               break;
@@ -4101,6 +4113,7 @@ export const PurgeRequest: MessageFns<PurgeRequest> = {
       : undefined;
     message.all = object.all ?? false;
     message.dryRun = object.dryRun ?? false;
+    message.damaged = object.damaged ?? false;
     message.caller = object.caller ?? "";
     return message;
   },
