@@ -63,6 +63,9 @@ func (tx *txn) log() {
 			p.maybeLogClock(tx.n)
 			if len(d.ops) > 0 {
 				d.parts = append(d.parts, d.ops[d.cut:])
+				for _, part := range d.parts {
+					tx.logged += int64(len(part))
+				}
 				stamp := uint16(p.append(d.parts...))
 				for _, t := range d.changed {
 					t.Value.stamp = stamp

@@ -256,7 +256,7 @@ func TestABatchChangesAFrozenTimerInOrder(t *testing.T) {
 func TestAListingShowsEachTimerOnceWhileTheyFreezeAndThaw(t *testing.T) {
 	for _, byDeadline := range []bool{false, true} {
 		t.Run(fmt.Sprint("by deadline: ", byDeadline), func(t *testing.T) {
-			withJournal(t, smallMemory(), func(r *rig, _ *recordList) {
+			withJournal(t, Config{FreezeAt: 256 << 10}, func(r *rig, _ *recordList) {
 				const timers = 24_000
 				random := rand.New(rand.NewPCG(3, 3))
 				r.spread(0, timers, func(i int) time.Duration { return time.Hour + time.Duration(i%5000)*time.Second })

@@ -39,7 +39,7 @@ func (n *Node) Purge(ctx context.Context, req *pb.PurgeRequest, partitions []int
 
 // purge walks one partition, keeping pace with its journal and with the freezer.
 func (w *walk) purge(ctx context.Context, p *partition, dryRun bool, removed *uint64) *refusal.Error {
-	tx, paced := w.tx, p.written.Load()
+	tx, pace := w.tx, newPace(p)
 	for w.at = (cursor{partition: p.number}); w.at.partition == p.number; {
 		err := w.step(func(k *key) bool {
 			switch *removed++; {
@@ -54,7 +54,7 @@ func (w *walk) purge(ctx context.Context, p *partition, dryRun bool, removed *ui
 		if err != nil {
 			return err
 		}
-		if p.keepPace(ctx, &paced) != nil {
+		if pace.count(tx); pace.keep(ctx) != nil {
 			return refusal.OutcomeUnknown
 		}
 		if !dryRun && len(w.frozen) > 0 { // they may have become history

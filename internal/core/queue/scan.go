@@ -10,9 +10,6 @@ import (
 	"github.com/timerd/timerd/internal/core/slab"
 )
 
-// scanCommitBytes keeps a scan's commits small, so that calls do not queue behind them.
-const scanCommitBytes = 256 << 10
-
 // withTable calls f under s's lock, if s still has a table in p.
 func (n *Node) withTable(s *stripe, p *partition, f func(*txn, *table)) {
 	tx := n.begin()
@@ -67,7 +64,7 @@ func (n *Node) scanAllAtOnce(ctx context.Context, p *partition, visit func(*txn,
 func (n *Node) scanTable(ctx context.Context, s *stripe, p *partition, around sync.Locker, visit func(*txn, *key)) error {
 	var next, end slab.Ref
 	n.withTable(s, p, func(_ *txn, tb *table) { end = tb.timers.End() })
-	for paced := p.written.Load(); next < end; {
+	for pace := newPace(p); next < end; {
 		from := next
 		if next = end; around != nil {
 			around.Lock()
@@ -88,25 +85,14 @@ func (n *Node) scanTable(ctx context.Context, s *stripe, p *partition, around sy
 				visit(tx, k)
 			}
 			clear(keys)
+			pace.count(tx)
 		})
 		if around != nil {
 			around.Unlock()
 		}
-		if err := p.keepPace(ctx, &paced); err != nil {
+		if err := pace.keep(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// keepPace comes between the strides of a long job. It waits for the journal whenever that has grown enough beyond paced.
-func (p *partition) keepPace(ctx context.Context, paced *int64) error {
-	if p.written.Load()-*paced > scanCommitBytes && p.firing.Load() {
-		if err := p.writer.Wait(ctx, p.tail()); err != nil {
-			return err
-		}
-		*paced = p.written.Load()
-	}
-	runtime.Gosched()
-	return ctx.Err()
 }

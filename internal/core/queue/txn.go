@@ -30,6 +30,7 @@ type txn struct {
 	commit    Commit
 	news      news
 	counts    Counts
+	logged    int64  // bytes
 	caller    string // the name of the token that it acts for
 	restoring bool   // it is applying a batch's restores
 
@@ -76,7 +77,7 @@ func (tx *txn) end() Commit {
 	if tx.counts != (Counts{}) {
 		tx.n.tallies[tx.tally].add(&tx.counts, nil)
 	}
-	tx.n, tx.commit, tx.counts, tx.caller, tx.noRoom = nil, nil, Counts{}, "", false
+	tx.n, tx.commit, tx.counts, tx.logged, tx.caller, tx.noRoom = nil, nil, Counts{}, 0, "", false
 	txns.Put(tx)
 	return commit
 }
