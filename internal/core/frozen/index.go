@@ -1,13 +1,8 @@
 package frozen
 
 import (
-	"bytes"
-	"encoding/binary"
 	"iter"
-	"math"
 	"math/bits"
-	"slices"
-	"unsafe"
 )
 
 const (
@@ -15,12 +10,9 @@ const (
 	// MaxRuns is how many runs an Index can tell apart.
 	MaxRuns = 1 << runBits
 
-	maxLeaf  = 128
-	maxDepth = 24 // the last byte of a hash is its tag
-	lowBits  = checkBits + runBits
-	lowMask  = 1<<lowBits - 1
-
-	leafCost = int(unsafe.Sizeof(leaf{})) + 8
+	fullBucket  = 128 // a segment is divided when its buckets have this many entries on average
+	segmentBits = 5   // so a segment has up to 4,096 entries, and is quick to divide
+	maxKnown    = 24  // the last byte of a hash is its tag
 )
 
 // An Entry says which run has a timer. Entries sort by hash.
@@ -35,26 +27,18 @@ func (e Entry) Key() Key { return Key(e >> runBits) }
 // Run is the run's number.
 func (e Entry) Run() uint32 { return uint32(e % MaxRuns) }
 
-// An Index is a set of entries, in 5 to 7 bytes each. It is not safe for concurrent use.
+// An Index is a set of entries, in 5 to 8 bytes each. It is not safe for concurrent use.
 //
-// The leading bits of a hash choose a leaf, which splits when it is full. A leaf does not store
+// The leading bits of a hash choose a segment, and the next a bucket in it. A bucket does not store
 // those bits, so entries get smaller as there are more of them. It is in no order, so adding is quick.
 type Index struct {
 	prefix    uint32 // the leading bits that all its hashes have, and then zeros
 	shared    uint8  // how many bits that is
 	depth     uint8  // how many choose a place in directory, those included
-	directory []*leaf
+	directory []*segment
 	len       int
-	leafBytes int
-	freeBytes int // in leaves, for entries to come
-}
-
-// A leaf keeps the last byte of each hash apart, as its tag. A search reads the tags, and little else.
-type leaf struct {
-	data     []byte // the rest of each entry, width bytes apiece, and then the tags
-	len, cap uint16
-	depth    uint8
-	width    uint8
+	bytes     int // of the segments
+	free      int // in them, for entries to come
 }
 
 // NewIndex returns an Index for the hashes whose first few bits have a given value.
@@ -66,10 +50,10 @@ func NewIndex(value uint32, bits uint8) Index {
 func (x *Index) Len() int { return x.len }
 
 // Bytes is the memory that it takes.
-func (x *Index) Bytes() int { return x.leafBytes + 8*len(x.directory) }
+func (x *Index) Bytes() int { return x.bytes + 8*len(x.directory) }
 
 // Used is Bytes without the room that it has for more entries.
-func (x *Index) Used() int { return x.Bytes() - x.freeBytes }
+func (x *Index) Used() int { return x.Bytes() - x.free }
 
 // Find yields the entries with a hash.
 func (x *Index) Find(hash uint32) iter.Seq[Entry] {
@@ -77,9 +61,10 @@ func (x *Index) Find(hash uint32) iter.Seq[Entry] {
 		if x.len == 0 {
 			return
 		}
-		l := x.leafOf(hash)
-		for i := l.nextWithTag(byte(hash), 0); i >= 0; i = l.nextWithTag(byte(hash), i+1) {
-			if e := l.at(i, hash); e.Key().Hash() == hash && !yield(e) {
+		s := x.segmentOf(hash)
+		b := s.bucketOf(hash)
+		for i := s.nextWithTag(b, byte(hash), 0); i >= 0; i = s.nextWithTag(b, byte(hash), i+1) {
+			if e := s.at(b, i, hash); e.Key().Hash() == hash && !yield(e) {
 				return
 			}
 		}
@@ -88,34 +73,46 @@ func (x *Index) Find(hash uint32) iter.Seq[Entry] {
 
 // Insert adds an entry.
 func (x *Index) Insert(e Entry) {
-	x.Reserve(0)
+	if x.directory == nil {
+		x.Reserve(0)
+	}
 	hash := e.Key().Hash()
-	l := x.leafOf(hash)
-	for ; l.len >= maxLeaf && l.depth < maxDepth; l = x.leafOf(hash) {
-		x.split(hash, 0)
+	if s := x.segmentOf(hash); s.len >= fullBucket*len(s.buckets) && s.known < maxKnown {
+		x.divide(hash, 0)
 	}
-	if l.len == l.cap {
-		x.resize(l, int(l.len))
-	}
-	x.add(l, e)
+	x.add(e)
 	x.len++
+}
+
+func (x *Index) add(e Entry) {
+	hash := e.Key().Hash()
+	s := x.segmentOf(hash)
+	b := s.bucketOf(hash)
+	if b.len == b.cap {
+		x.layOut(s)
+	}
+	b.len++
+	s.set(b, int(b.len)-1, e)
+	s.len, x.free = s.len+1, x.free-s.entrySize()
 }
 
 // Delete removes an entry that is present.
 func (x *Index) Delete(e Entry) {
 	hash := e.Key().Hash()
-	tag, l := byte(hash), x.leafOf(hash)
-	i := l.nextWithTag(tag, 0)
-	for l.at(i, hash) != e {
-		i = l.nextWithTag(tag, i+1)
+	s := x.segmentOf(hash)
+	b := s.bucketOf(hash)
+	i := s.nextWithTag(b, byte(hash), 0)
+	for s.at(b, i, hash) != e {
+		i = s.nextWithTag(b, byte(hash), i+1)
 	}
-	l.set(i, l.at(int(l.len)-1, hash))
-	l.len--
-	x.freeBytes += l.entrySize()
+	s.set(b, i, s.at(b, int(b.len)-1, hash))
+	b.len--
+	s.len, x.free = s.len-1, x.free+s.entrySize()
 	if x.len--; x.len == 0 {
 		x.Clear()
-	} else if l.len+8 < l.cap-l.cap/4 {
-		x.resize(l, int(l.len))
+	} else if (s.len+bucketSlack*len(s.buckets))*s.entrySize() < cap(s.data)/4*3 {
+		s.reserved = 0
+		x.layOut(s)
 	}
 }
 
@@ -125,139 +122,96 @@ func (x *Index) Clear() { *x = Index{prefix: x.prefix, shared: x.shared, depth: 
 // Reserve makes room for this many entries in all, which spares them being moved as the Index grows.
 func (x *Index) Reserve(entries int) {
 	if x.directory == nil {
-		x.directory = []*leaf{x.newLeaf(x.shared, 0)}
+		x.directory = []*segment{x.newSegment(x.shared, x.shared, 0)}
 	}
-	levels := uint8(bits.Len(uint(entries / (maxLeaf * 7 / 8))))
-	depth := min(x.shared+levels, maxDepth)
-	if depth <= x.depth {
+	levels := uint8(bits.Len(uint(entries / fullBucket)))
+	known := min(x.shared+levels, maxKnown)
+	if x.directory[0].known >= known {
 		return
 	}
 	for hash := uint64(x.prefix); hash < x.end(); {
-		switch l := x.leafOf(uint32(hash)); {
-		case l.depth >= depth:
-			hash = l.end(uint32(hash))
-		case l.depth == depth-1:
-			x.split(uint32(hash), entries>>levels)
+		switch s := x.segmentOf(uint32(hash)); {
+		case s.known >= known:
+			hash = endOf(uint32(hash), s.depth)
+		case s.known == known-1:
+			x.divide(uint32(hash), entries>>levels)
 		default:
-			x.split(uint32(hash), 0)
+			x.divide(uint32(hash), 0)
 		}
 	}
 }
 
 // Span appends, in no order, every entry whose hash is at least from and less than
-// next, which it picks so that they number about a hundred at most.
+// next, which it picks so that they number about a hundred.
 func (x *Index) Span(dst []Entry, from uint32) (entries []Entry, next uint64) {
 	if x.len == 0 {
 		return dst, x.end()
 	}
-	l := x.leafOf(from)
-	for i := range int(l.len) {
-		if e := l.at(i, from); e.Key().Hash() >= from {
+	s := x.segmentOf(from)
+	b := s.bucketOf(from)
+	for i := range int(b.len) {
+		if e := s.at(b, i, from); e.Key().Hash() >= from {
 			dst = append(dst, e)
 		}
 	}
-	return dst, l.end(from)
+	return dst, endOf(from, s.known)
 }
 
 // All yields every entry.
 func (x *Index) All(yield func(Entry) bool) {
 	for hash := uint64(x.prefix); x.len > 0 && hash < x.end(); {
-		l := x.leafOf(uint32(hash))
-		for i := range int(l.len) {
-			if !yield(l.at(i, uint32(hash))) {
+		s := x.segmentOf(uint32(hash))
+		for e := range s.all(uint32(hash)) {
+			if !yield(e) {
 				return
 			}
 		}
-		hash = l.end(uint32(hash))
+		hash = endOf(uint32(hash), s.depth)
 	}
 }
 
-func (x *Index) end() uint64 { return uint64(x.prefix) + 1<<(32-x.shared) }
+func (x *Index) end() uint64 { return endOf(x.prefix, x.shared) }
 
 func (x *Index) placeOf(hash uint32) int { return int(uint64(hash-x.prefix) >> (32 - x.depth)) }
 
-func (x *Index) leafOf(hash uint32) *leaf { return x.directory[x.placeOf(hash)] }
+func (x *Index) segmentOf(hash uint32) *segment { return x.directory[x.placeOf(hash)] }
 
-// split replaces a hash's leaf with two, which have room for at least so many entries each.
-func (x *Index) split(hash uint32, room int) {
-	l := x.leafOf(hash)
-	if l.depth == x.depth {
-		doubled := make([]*leaf, 2*len(x.directory))
+// divide replaces a hash's segment with twice as many buckets, which have room for at least so many
+// entries each. They are in two segments if that is too many for one.
+func (x *Index) divide(hash uint32, room int) {
+	old := x.segmentOf(hash)
+	depth := max(old.depth+segmentBits, old.known+1) - segmentBits
+	if depth > x.depth {
+		doubled := make([]*segment, 2*len(x.directory))
 		for i := range doubled {
 			doubled[i] = x.directory[i/2]
 		}
-		x.directory, x.depth = doubled, x.depth+1
+		x.directory, x.depth = doubled, depth
 	}
-	middle := l.start(hash) | 1<<(31-l.depth)
-	lower := 0
-	for i := range int(l.len) {
-		if l.at(i, hash).Key().Hash() < middle {
-			lower++
+	places := x.directory[x.placeOf(startOf(hash, old.depth)):][:1<<(x.depth-old.depth)]
+	for i := range places {
+		if i%(1<<(x.depth-depth)) == 0 {
+			places[i] = x.newSegment(depth, old.known+1, max(room, old.len/len(old.buckets)/2))
+		} else {
+			places[i] = places[i-1]
 		}
 	}
-	halves := [2]*leaf{x.newLeaf(l.depth+1, max(lower, room)), x.newLeaf(l.depth+1, max(int(l.len)-lower, room))}
-	places := x.directory[x.placeOf(l.start(hash)):][:1<<(x.depth-l.depth)]
-	for i := range places {
-		places[i] = halves[2*i/len(places)]
+	for e := range old.all(hash) {
+		x.add(e)
 	}
-	for i := range int(l.len) {
-		e := l.at(i, hash)
-		x.add(x.leafOf(e.Key().Hash()), e)
-	}
-	x.leafBytes -= leafCost + cap(l.data)
-	x.freeBytes -= cap(l.data) - int(l.len)*l.entrySize()
+	x.bytes, x.free = x.bytes-old.bytes(), x.free-old.free()
 }
 
-func (x *Index) newLeaf(depth uint8, entries int) *leaf {
-	l := &leaf{depth: depth, width: (maxDepth - depth + lowBits + 7) / 8}
-	x.leafBytes += leafCost
-	x.resize(l, entries)
-	return l
+func (x *Index) newSegment(depth, known uint8, room int) *segment {
+	s := &segment{buckets: make([]bucket, 1<<(known-depth)), depth: depth, known: known, width: (maxKnown - known + lowBits + 7) / 8}
+	x.bytes += s.bytes()
+	s.reserved = room
+	x.layOut(s)
+	return s
 }
 
-// resize leaves room for a few more entries than it is given: at least 8, which lets at and set use whole words.
-func (x *Index) resize(l *leaf, entries int) {
-	old, size := *l, l.entrySize()
-	l.data = slices.Grow([]byte(nil), (entries+8)*size) // the capacity shows what the allocator really set aside
-	l.data, l.cap = l.data[:cap(l.data)], uint16(cap(l.data)/size)
-	copy(l.data, old.data[:int(old.len)*int(old.width)])
-	copy(l.tags(), old.tags())
-	x.leafBytes += cap(l.data) - cap(old.data)
-	x.freeBytes += cap(l.data) - cap(old.data)
-}
-
-func (x *Index) add(l *leaf, e Entry) {
-	l.len++
-	l.set(int(l.len)-1, e)
-	x.freeBytes -= l.entrySize()
-}
-
-func (l *leaf) entrySize() int { return int(l.width) + 1 }
-
-// start, end and at take any hash that belongs in l, for the bits that it does not store.
-func (l *leaf) start(hash uint32) uint32 { return hash &^ (math.MaxUint32 >> l.depth) }
-func (l *leaf) end(hash uint32) uint64   { return uint64(l.start(hash)) + 1<<(32-l.depth) }
-
-func (l *leaf) tags() []byte { return l.data[int(l.cap)*int(l.width):][:l.len] }
-
-// nextWithTag returns -1 if there is none.
-func (l *leaf) nextWithTag(tag byte, from int) int {
-	if i := bytes.IndexByte(l.tags()[from:], tag); i >= 0 {
-		return from + i
-	}
-	return -1
-}
-
-func (l *leaf) at(i int, near uint32) Entry {
-	rest := binary.LittleEndian.Uint64(l.data[i*int(l.width):]) & (1<<(8*l.width) - 1)
-	hash := uint64(l.start(near)) | rest>>lowBits<<8 | uint64(l.tags()[i])
-	return Entry(hash<<lowBits | rest&lowMask)
-}
-
-func (l *leaf) set(i int, e Entry) {
-	hash := e.Key().Hash()
-	word, mask := l.data[i*int(l.width):], uint64(1)<<(8*l.width)-1
-	rest := uint64(hash>>8)<<lowBits | uint64(e)&lowMask
-	binary.LittleEndian.PutUint64(word, binary.LittleEndian.Uint64(word)&^mask|rest&mask)
-	l.tags()[i] = byte(hash)
+func (x *Index) layOut(s *segment) {
+	before := cap(s.data)
+	s.layOut()
+	x.bytes, x.free = x.bytes+cap(s.data)-before, x.free+cap(s.data)-before
 }

@@ -5,8 +5,9 @@ type Lookup struct {
 	Index *Index
 	Hash  uint32
 
-	leaf  *leaf
-	match int // where in the leaf the first entry with its tag is
+	segment *segment
+	bucket  *bucket
+	match   int // the first entry with its tag
 }
 
 // Prefetch loads what the lookups will read, a level at a time, so that their cache misses overlap.
@@ -14,30 +15,31 @@ type Lookup struct {
 func Prefetch(lookups []Lookup, inserting bool) (sum byte) {
 	for i := range lookups {
 		l := &lookups[i]
-		l.leaf = l.Index.leafOf(l.Hash)
+		l.segment = l.Index.segmentOf(l.Hash)
+		l.bucket = l.segment.bucketOf(l.Hash)
 	}
 	for i := range lookups {
-		sum += lookups[i].leaf.width
+		sum += byte(lookups[i].bucket.len)
 	}
 	if inserting {
 		for i := range lookups {
-			l := lookups[i].leaf
-			sum += l.data[int(l.len)*int(l.width)] + l.data[int(l.cap)*int(l.width)+int(l.len)-int(min(l.len, 1))]
+			s, b := lookups[i].segment, lookups[i].bucket
+			sum += s.rest(b, int(b.len))[0] + s.rest(b, int(b.cap))[max(b.len, 1)-1]
 		}
 		return sum
 	}
 	for i := range lookups {
-		if tags := lookups[i].leaf.tags(); len(tags) > 0 {
+		if tags := lookups[i].segment.tags(lookups[i].bucket); len(tags) > 0 {
 			sum += tags[0] + tags[len(tags)/2] + tags[len(tags)-1]
 		}
 	}
 	for i := range lookups {
 		l := &lookups[i]
-		l.match = l.leaf.nextWithTag(byte(l.Hash), 0)
+		l.match = l.segment.nextWithTag(l.bucket, byte(l.Hash), 0)
 	}
 	for i := range lookups {
 		if l := &lookups[i]; l.match >= 0 {
-			sum += l.leaf.data[l.match*int(l.leaf.width)]
+			sum += l.segment.rest(l.bucket, l.match)[0]
 		}
 	}
 	return sum
