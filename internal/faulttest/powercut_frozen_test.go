@@ -160,3 +160,28 @@ func (s *simulation) changeBallast() {
 		s.unsure = before
 	}
 }
+
+// Nothing else happens here. In the simulation, some call would soon have the runs looked at again.
+func TestAFrozenTimerFollowsTheWallClockWhenItIsSet(t *testing.T) {
+	onMachine(t, func(m *machine) {
+		m.freezeAt = 1
+		m.boot()
+		m.schedule(at("q", "wall", m.wall().Add(time.Hour)), in("q", "delay", time.Hour))
+		turn := m.watcher("q").Turn()
+		if m.pass(time.Minute); m.stats("q").Frozen != 2 {
+			m.Fatalf("they have not both frozen: %v", m.stats("q"))
+		}
+		m.stepped.Add(2 * time.Hour)
+		if m.pass(time.Second); len(turn) == 0 {
+			m.Fatal("the watcher has not been called")
+		}
+		if firings := m.take("q"); len(firings) != 1 || firings[0].Id != "wall" {
+			m.Errorf("these fired: %v", firings)
+		}
+	})
+}
+
+func (m *machine) stats(q string) *pb.QueueStats {
+	all, _ := m.node.Queues()
+	return all[slices.IndexFunc(all, func(stats *pb.QueueStats) bool { return stats.Queue == q })]
+}
