@@ -14,9 +14,9 @@ func TestAListingTooLongToSortStreams(t *testing.T) {
 			read++
 		}
 	}
-	for range first(timers, noLimit, true, func(*pb.Timer) (struct{}, error) { return struct{}{}, nil }) {
-		if shown++; read-shown > maxSortedHere {
-			t.Fatalf("%d timers were read before number %d was shown", read, shown)
+	for _, err := range first(timers, noLimit, true, func(*pb.Timer) (struct{}, error) { return struct{}{}, nil }) {
+		if shown++; err != nil || read-shown > maxSortedHere {
+			t.Fatalf("%d timers were read before number %d was shown: %v", read, shown, err)
 		}
 	}
 	if shown != total {
