@@ -105,11 +105,11 @@ func TestFrozenTimersThatFillTheDiskCanBeStoppedAtRandom(t *testing.T) {
 	onSmallDisk(t, func(d *tenant) {
 		t, timers := d.t, 0
 		for ; ; timers += 10 {
-			if _, err := d.put(t.Context(), timers, 10); isDiskFull(err) {
+			_, err := d.put(t.Context(), timers, 10)
+			if isDiskFull(err) {
 				break
-			} else {
-				must(t, err)
 			}
+			must(t, err)
 		}
 		// No blob is emptied, so only rewriting them makes room.
 		for i := 0; i < timers; i += 10 {
@@ -185,6 +185,22 @@ func TestADamagedFrozenTimerIsRefusedByNameAndKeptUntilItIsMended(t *testing.T) 
 	d.drain("q", timers-fired)
 	if left := d.stats("q"); left.GetPending()+left.GetReady()+left.GetInFlight() > 0 || !d.logged(filepath.Base(blob)) {
 		t.Errorf("the damage was not logged, or these are left: %v", left)
+	}
+}
+
+func TestPurgingDamageGivesUpOneBlockAndNoMore(t *testing.T) {
+	const timers = 300
+	d, _, blob, whole := frozenStore(t, timers, parked)
+	whole[strings.LastIndex(string(whole), "payload ")]++
+	must(t, os.WriteFile(blob, whole, 0o600))
+	d.start()
+	out, err := timerd(t.Context(), t, "purge", "--addr", d.awaitReady().addr, "-q", "q", "--damaged").CombinedOutput()
+	must(t, err)
+	d.kill()
+	d.start()
+	left, err := d.awaitReady().list(t.Context(), "q")
+	if lost := timers - len(left); err != nil || lost < 1 || lost > 60 || !strings.Contains(string(out), fmt.Sprint(" ", lost, " ")) {
+		t.Errorf("%d timers are left, %v, after: %s", len(left), err, out)
 	}
 }
 
