@@ -11,7 +11,9 @@ import (
 	"google.golang.org/grpc/codes"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
+	"github.com/timerd/timerd/client"
 	"github.com/timerd/timerd/internal/cluster/member"
+	"github.com/timerd/timerd/internal/core/queue"
 	"github.com/timerd/timerd/internal/pgtest"
 )
 
@@ -58,7 +60,7 @@ func (c *sized) awaitShares(wanted func(shares []int) bool) (stats *pb.StatsResp
 	return stats
 }
 
-// fill schedules so many bytes, and then more until the nodes publish sizes that add up to atLeast. It returns the number of timers.
+// fill schedules so many bytes, and then more until the nodes publish sizes that add up to atLeast. It returns how many timers are numbered.
 func (c *sized) fill(bytes, atLeast int) (timers int) {
 	cl := c.client()
 	add := func(count int) {
@@ -69,14 +71,27 @@ func (c *sized) fill(bytes, atLeast int) (timers int) {
 	for timers*largePayload < bytes {
 		add(16)
 	}
-	eventually(c.T, func(context.Context) error {
-		var published int
-		if err := pgtest.Query(c.url, `SELECT sum(bytes) FROM timerd_sizes`, &published); err != nil || published >= atLeast {
-			return err
-		}
-		add(4)
-		return fmt.Errorf("the partitions' sizes add up to only %d", published)
-	})
+	// One partition at a time: filled together, one may always have just frozen its timers when the other is full.
+	extra := 0
+	for partition := range c.partitions {
+		eventually(c.T, func(ctx context.Context) error {
+			var published int
+			sql := fmt.Sprint(`SELECT coalesce(sum(bytes), 0) FROM timerd_sizes WHERE partition = `, partition)
+			if err := pgtest.Query(c.url, sql, &published); err != nil || published >= atLeast/c.partitions {
+				return err
+			}
+			var more []client.Schedule
+			for ; len(more) < 2; extra++ {
+				s := batchOf(0, 1, largePayload)[0]
+				if s.ID = fmt.Sprint("extra-", extra); queue.PartitionOf(s.Queue, s.ID, c.partitions) == partition {
+					more = append(more, s)
+				}
+			}
+			_, err := cl.ScheduleMany(ctx, more)
+			must(c.T, err)
+			return fmt.Errorf("the size of partition %d is only %d", partition, published)
+		})
+	}
 	return timers
 }
 
@@ -133,7 +148,7 @@ func TestAFullNodeFreezesTimersToTakeOverAndMovesNoFrozenOnes(t *testing.T) {
 	if len(before) == 0 || slices.ContainsFunc(before, func(piece string) bool { return !slices.Contains(after, piece) }) {
 		t.Errorf("the blobs' pieces were %v, and are %v", before, after)
 	}
-	if q := stats.Queues[0]; q.FrozenZombies > 0 || q.FrozenBytes > uint64(timers)*largePayload*101/100 {
+	if q := stats.Queues[0]; q.FrozenZombies > 0 || q.FrozenBytes > q.Frozen*largePayload*101/100 {
 		t.Errorf("timers were thawed or copied: %v", q)
 	}
 	c.expectTimers(c.nodes[0], timers)
