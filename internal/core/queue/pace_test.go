@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	pb "github.com/timerd/timerd/api/timerd/v1"
@@ -22,6 +23,7 @@ func TestAReclamationKeepsUpWithAFlood(t *testing.T) {
 	withRig(t, Config{}, func(r *rig) {
 		r.n.Drop(0)
 		r.require(r.n.Load(r.Context(), 0, slowLog{&recordList{first: 1}}) == nil, "cannot load")
+		synctest.Wait() // for the upkeep to start, as the test reclaims in its stead
 		payload := make([]byte, 1<<10)
 		r.many(0, 20_000, time.Hour, payload)
 		p := r.n.loaded()[0]
