@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -20,6 +21,7 @@ type recordList struct {
 	journaltest.MemoryBlobs
 	first   uint64
 	records [][]byte
+	mu      sync.Mutex // Truncate may run beside Append
 }
 
 func (l *recordList) Replay(_ context.Context, visit func(uint64, []byte) error) error {
@@ -32,11 +34,15 @@ func (l *recordList) Replay(_ context.Context, visit func(uint64, []byte) error)
 }
 
 func (l *recordList) Append(_ context.Context, _ uint64, record []byte) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.records = append(l.records, slices.Clone(record))
 	return nil
 }
 
 func (l *recordList) Truncate(_ context.Context, before uint64) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.first, l.records = before, l.records[before-l.first:]
 	return nil
 }
